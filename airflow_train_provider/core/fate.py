@@ -9,6 +9,9 @@ class Fate(Enum):
     WANTED = auto()
     """It runs or will run again, or Airflow gave no answer."""
     CLEARED = auto()
+    """While it ran on a worker."""
+    RESET = auto()
+    """It has no state: it was cleared while deferred, or the scheduler took its worker for an orphan."""
     ENDED = auto()
     GONE = auto()
     """Airflow has no such thing: the run was deleted, or it is another Airflow's."""
@@ -17,4 +20,4 @@ class Fate(Enum):
     def of(cls, state: str | None) -> Fate:
         if state in ("success", "failed", "skipped", "upstream_failed", "removed"):
             return cls.ENDED
-        return cls.CLEARED if state in (None, "restarting") else cls.WANTED
+        return {None: cls.RESET, "restarting": cls.CLEARED}.get(state, cls.WANTED)

@@ -12,7 +12,9 @@ from ..core.watcher import Watcher, is_open
 from .tasks import fate_of
 
 
-def stop_with_task(run: Watcher[Any], try_id: str, *, is_last_try: bool = False) -> bool:
+def stop_with_task(
+    run: Watcher[Any], try_id: str, *, is_last_try: bool = False, on_worker: bool = False
+) -> bool:
     """Stop the run if the try that watches it is over for good. Return whether it was stopped.
 
     Being cancelled proves nothing: a triggerer that lost its triggers cancels them, and a worker
@@ -24,6 +26,8 @@ def stop_with_task(run: Watcher[Any], try_id: str, *, is_last_try: bool = False)
         if watcher is None or watcher.id != try_id or not is_open(run.record):
             return False
         fate = Fate.ENDED if is_last_try else fate_of(watcher.task)
+        if fate is Fate.RESET:
+            fate = Fate.WANTED if on_worker else Fate.CLEARED
         # A cleared sensor goes back to watching the same job.
         if fate is Fate.WANTED or (fate is Fate.CLEARED and watcher != run.record.owner):
             return False

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import TriggerRule
 
 from ..core.errors import InputError
 from .base import TrainingBaseOperator, plain_errors
@@ -129,8 +131,6 @@ def training_capacity(job: Any, target: Any, parallel: Any = 1, **kwargs: Any) -
     Yields the target for those tasks. The arguments are those of `ProvisionCapacityOperator`. Further
     ones, such as `retries`, go to both operators.
     """
-    from airflow.providers.standard.operators.empty import EmptyOperator
-
     suffix = _free_suffix()
     provision = ProvisionCapacityOperator(
         task_id=f"provision_capacity{suffix}", job=job, target=target, parallel=parallel, **kwargs
@@ -146,16 +146,27 @@ def training_capacity(job: Any, target: Any, parallel: Any = 1, **kwargs: Any) -
     )
     release.as_teardown(setups=provision, on_failure_fail_dagrun=True)
     provision.set_downstream([task for task in work.values() if task.upstream_task_ids.isdisjoint(work)])
-    # A run's state is that of its last tasks, so a good release would hide a failure before it.
-    outcome = EmptyOperator(task_id=f"capacity_used{suffix}", trigger_rule="none_failed")
-    steps = {name for name, task in work.items() if not task.is_teardown}
-    for name, task in work.items():
-        if task.is_setup:
-            continue
+    for task in work.values():
         # Every task, since Airflow may skip one while those before it still run.
-        release.set_upstream(task)
-        if name in steps and task.downstream_task_ids.isdisjoint(steps):
-            outcome.set_upstream(task)
+        if not task.is_setup:
+            release.set_upstream(task)
+    _add_outcome(f"capacity_used{suffix}", work)
+
+
+def _add_outcome(task_id: str, work: Mapping[str, Any]) -> None:
+    """A run's state is that of its last tasks, so a good release would hide a failure before it."""
+    from airflow.providers.standard.operators.empty import EmptyOperator
+
+    # Marking a run skips every task that has not started, except teardowns.
+    outcome = EmptyOperator(task_id=task_id).as_teardown(on_failure_fail_dagrun=True)
+    outcome.trigger_rule = TriggerRule.NONE_FAILED
+    steps = {name: task for name, task in work.items() if not (task.is_setup or task.is_teardown)}
+    # The last steps count, and so does each one whose failure would reach them.
+    counting = [name for name, task in steps.items() if task.downstream_task_ids.isdisjoint(steps)]
+    for name in counting:
+        outcome.set_upstream(steps[name])
+        if steps[name].trigger_rule == TriggerRule.ALL_SUCCESS:
+            counting += (steps[name].upstream_task_ids & steps.keys()).difference(counting)
 
 
 def _free_suffix() -> str:

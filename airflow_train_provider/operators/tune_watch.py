@@ -60,4 +60,4 @@ class TuneWatch(Watch):
     def _stop_with_task(self, *, is_last_try: bool) -> bool:
         if self._tuning is None or self._tuning.record.outcome:
             return False
-        return stop_with_task(self._tuning, self.this_try.id, is_last_try=is_last_try)
+        return stop_with_task(self._tuning, self.this_try.id, is_last_try=is_last_try, on_worker=True)

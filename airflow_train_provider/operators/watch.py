@@ -158,4 +158,4 @@ class RunWatch(Watch):
     def _stop_with_task(self, *, is_last_try: bool) -> bool:
         if self._run is None or self._run.record.outcome:
             return False
-        return stop_with_task(self._run, self.this_try.id, is_last_try=is_last_try)
+        return stop_with_task(self._run, self.this_try.id, is_last_try=is_last_try, on_worker=True)

@@ -85,8 +85,8 @@ def test_a_worker_finishes_the_release_if_the_trigger_fails(account, slow_host):
     assert account.everything() == []
 
 
-def train(name, target):
-    return TrainOperator(task_id=name, job=job(), target=target)
+def train(name, target, **settings):
+    return TrainOperator(task_id=name, job=job(), target=target, **settings)
 
 
 def test_the_block_is_wired_as_setup_and_teardown():
@@ -101,9 +101,24 @@ def test_the_block_is_wired_as_setup_and_teardown():
     assert provision.is_setup and release.is_teardown and release.on_failure_fail_dagrun
     assert release.retries == 4
     assert release.upstream_task_ids == {"provision_capacity", "first", "second"}
-    assert dag.get_task("capacity_used").upstream_task_ids == {"second"}
+    outcome = dag.get_task("capacity_used")
+    assert outcome.is_teardown and outcome.on_failure_fail_dagrun and outcome.trigger_rule == "none_failed"
+    assert outcome.upstream_task_ids == {"first", "second"}
     assert "inner.third" in dag.get_task("release_capacity__1").upstream_task_ids
     assert "inner.third" in dag.get_task("inner.provision_capacity").downstream_task_ids
+
+
+def test_a_failure_that_the_block_handles_does_not_fail_the_run():
+    with DAG("fallback") as dag, training_capacity(job(), "there") as gpus:
+        train("large", gpus) >> train("small", gpus, trigger_rule="all_failed") >> train("check", gpus)
+    assert dag.get_task("capacity_used").upstream_task_ids == {"small", "check"}
+
+
+def test_the_block_suits_a_dag_that_fails_fast():
+    with DAG("hasty", fail_fast=True) as dag, training_capacity(job(), "there") as gpus:
+        train("train", gpus)
+    dag.validate()
+    assert dag.get_task("capacity_used").upstream_task_ids == {"train"}
 
 
 def test_a_misplaced_or_empty_block_is_refused():

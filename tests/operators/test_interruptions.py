@@ -87,7 +87,14 @@ def test_a_watcher_on_another_host_says_so(hanging, local_target, monkeypatch, t
 
 
 @pytest.mark.parametrize(
-    ("state", "retries", "stopped"), [("running", 1, False), ("running", 0, True), ("failed", 1, True)]
+    ("state", "retries", "stopped"),
+    [
+        ("running", 1, False),
+        ("running", 0, True),
+        ("failed", 1, True),
+        ("restarting", 1, True),
+        pytest.param(None, 1, False, id="reset as an orphan"),
+    ],
 )
 def test_sigterm_always_fails_a_blocking_task(train, local_target, state, retries, stopped):
     task = train(job(then="hang"), local_target, deferrable=False, retries=retries)

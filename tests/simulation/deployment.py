@@ -134,7 +134,7 @@ class Deployment:
             self._run_started_at = self.clock.now
         self._max_tries = self._number + self.setup.retries
         if self._number:
-            self._new_era(None)
+            self._new_era("restarting" if self.state in ("running", "restarting") else None)
 
     def make_again(self):
         self.dag_run += 1
@@ -228,7 +228,7 @@ class Deployment:
         if is_last_try and this_try == self.this_try:
             self.checks.unwanted()
         with self.checks.leaving(this_try, is_last_try=is_last_try):
-            stop_with_task(watcher, this_try.id, is_last_try=is_last_try)
+            stop_with_task(watcher, this_try.id, is_last_try=is_last_try, on_worker=True)
 
     # The trigger, after triggers/training.py and triggers/sweep.py.
 
