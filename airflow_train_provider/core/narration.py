@@ -28,4 +28,5 @@ def narrate(before: Record, after: Record) -> Iterator[str]:
         if attempt.ending.cause is Cause.NO_CAPACITY:
             yield f"{name} found no capacity for {attempt.placement}. {attempt.ending.detail} Trying again."
         else:
-            yield f"{name} was preempted. {attempt.ending.detail} Relaunching from the newest checkpoint."
+            what = "was preempted" if attempt.ending.cause is Cause.PREEMPTED else "failed before this try"
+            yield f"{name} {what}. {attempt.ending.detail} Relaunching from the newest checkpoint."

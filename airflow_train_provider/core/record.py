@@ -61,6 +61,8 @@ class Attempt(Stored):
     waiting_for: str = ""
     missing_since: float | None = None
     started_at: float | None = None
+    adopted_at: float | None = None
+    """When a later try last took it over. What had failed by then does not fail that try."""
     stopping: bool = False
     given_up: Ending | None = None
     """Why the attempt cannot run, while its nodes may still be there."""

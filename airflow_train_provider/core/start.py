@@ -126,8 +126,10 @@ def take_over(
 
     def settle(record: Record) -> Record:
         record = claim(record).but(settled_by=record.owner and record.owner.id)
+        if record.current and record.owner:
+            return record.with_last(record.current.but(adopted_at=run.around.now()))
         failed = record.outcome and not record.succeeded and (record.outcome.cause.retryable or cleared)
-        return supervisor.reopened(record) if failed and record.owner and not record.current else record
+        return supervisor.reopened(record) if failed and record.owner else record
 
     run.update(settle)
 

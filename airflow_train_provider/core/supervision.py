@@ -66,6 +66,10 @@ class Supervision(Watcher[Record]):
     def reload(self) -> None:
         self.record = _load(self._journal, self.record.generation)
 
+    def request_stop(self, why: Ending, *, if_watched_by: str | None = None) -> None:
+        self._told_to_stop.clear()  # This may be the last chance to repeat a stop that found no job.
+        super().request_stop(why, if_watched_by=if_watched_by)
+
     def _step(self, may_launch: bool, statuses: Mapping[str, Status] | None) -> Step | None:
         if self._answer:
             self._settle_answer(*self._answer)

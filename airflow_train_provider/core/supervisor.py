@@ -173,7 +173,7 @@ def _watch(record: Record, attempt: Attempt, seen: Observation, now: float, trai
     if attempt.started_at is not None and record.waiting_since is not None and not attempt.given_up:
         record = record.but(waiting_since=None, refusals=0)
     if _is_over(attempt, statuses, seen.reports, now, traits):
-        return _conclude(record, attempt, statuses, seen.reports, now)
+        return _conclude(record, attempt, statuses, seen, now)
 
     if record.owner is None and record.deadline is not None and now >= record.deadline:
         left = Ending(cause=Cause.EXECUTION_TIMEOUT, detail="Someone else started it, so it is left running.")
@@ -227,21 +227,27 @@ def _is_over(
 
 
 def _conclude(
-    record: Record, attempt: Attempt, statuses: list[Status], reports: Sequence[Report | None], now: float
+    record: Record, attempt: Attempt, statuses: list[Status], seen: Observation, now: float
 ) -> Decision:
-    ending = verdict(record.spec, attempt, statuses, reports)
+    ending = verdict(record.spec, attempt, statuses, seen.reports)
+    present = [report for report in seen.reports if report]
+    ends = [status.ended_at for status in statuses if status.ended_at]
+    ended_at = max(ends or [report.ended_at or report.updated_at for report in present], default=now)
+    if ending.cause is Cause.STOPPED and record.control_uri is None:
+        # With no stored record, the reason for a stop dies with the watcher that made it.
+        record = _apply_limits(record, seen, ended_at)
     if record.stop and ending.cause in (Cause.STOPPED, Cause.LOST):
         ending = record.stop
-    present = [report for report in reports if report]
-    ends = [status.ended_at for status in statuses if status.ended_at]
-    ends = ends or [report.ended_at or report.updated_at for report in present]
+    elif ending.cause is Cause.STOPPED and attempt.stopping and not any(status.ending for status in statuses):
+        # We stopped the peers of an interrupted node, and the backend has forgotten which one that was.
+        ending = ending.but(cause=Cause.PREEMPTED)
     # The report of a runner that was killed is older than the log, which then tells more.
     closed = [report for report in present if report.ended]
     failed = [report for report in closed if report.cause == "exit" and not report.clean]
     telling = next(iter(failed or closed), None)
     attempt = attempt.but(
         ending=ending,
-        ended_at=max(ends, default=now),
+        ended_at=ended_at,
         metrics=present[0].metrics if present else {},
         log_tail=telling.log_tail if telling and ending.cause is not Cause.SUCCEEDED else [],
     )
@@ -249,7 +255,20 @@ def _conclude(
     if ending.cause is Cause.SUCCEEDED:
         return Decision(record.but(outcome=ending))
     unseen = [job_id for job_id, status in zip(attempt.job_ids, statuses, strict=True) if not status.ending]
-    return Decision(_after_failure(record, ending).but(leftovers=unseen), stop=unseen)
+    record = _after_failure(record, ending).but(leftovers=unseen)
+    if record.outcome and not record.stop and ending.cause.retryable and _failed_unadopted(attempt, statuses):
+        record = reopened(record)
+    return Decision(record, stop=unseen)
+
+
+def _failed_unadopted(attempt: Attempt, statuses: list[Status]) -> bool:
+    """Whether it failed before a retry took it over, and that could not be seen at the time."""
+    failures = [
+        status.ended_at
+        for status in statuses
+        if status.ended_at and status.ending and status.ending.cause is not Cause.SUCCEEDED
+    ]
+    return min(failures, default=attempt.ended_at or 0) < (attempt.adopted_at or 0)
 
 
 def _after_failure(record: Record, ending: Ending) -> Record:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from airflow.triggers.base import BaseTrigger, TriggerEvent
+from airflow.triggers.base import BaseTrigger
 
 from ..core.errors import TrainingError
 from .lookout import Lookout, in_thread
+from .resuming import ResumingTrigger
 
 _HAS_ON_KILL = hasattr(BaseTrigger, "on_kill")  # Since Airflow 3.3.
 _WAIT_FOR_LEAVING = 60
 
 
-class WatchingTrigger(BaseTrigger):
+class WatchingTrigger(ResumingTrigger):
     """Fires when a worker has something to do.
 
     :param run: The handle of what to watch.
@@ -31,18 +32,15 @@ class WatchingTrigger(BaseTrigger):
         self.handle = run
         self.try_id = try_id
         self.poll_interval = poll_interval
-        self._has_fired = False
         self._leaving: asyncio.Task[None] | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"run": self.handle, "try_id": self.try_id, "poll_interval": self.poll_interval}
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
-    async def run(self) -> AsyncIterator[TriggerEvent]:
+    async def _wait(self) -> dict[str, Any]:
         with Lookout.of(self.handle["target"]) as lookout:
-            event = await self._watch_through_outages(lookout)
-        self._has_fired = True
-        yield TriggerEvent(event)
+            return await self._watch_through_outages(lookout)
 
     async def on_kill(self) -> None:
         self._start_leaving(self._leave)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from typing import Any
-
-from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from ..core.errors import TrainingError
 from ..hooks.checkpoints import CheckpointSearch
 from .lookout import in_thread
+from .resuming import ResumingTrigger
 
 
-class CheckpointTrigger(BaseTrigger):
+class CheckpointTrigger(ResumingTrigger):
     """Fires when there is a new checkpoint, when none can come, or at `timeout_at`. It stops nothing."""
 
     def __init__(self, search: dict[str, Any], poll_interval: float, timeout_at: float) -> None:
@@ -31,7 +29,7 @@ class CheckpointTrigger(BaseTrigger):
         }
         return f"{__name__}.{type(self).__name__}", arguments
 
-    async def run(self) -> AsyncIterator[TriggerEvent]:
+    async def _wait(self) -> dict[str, Any]:
         search = CheckpointSearch(self.search, self.log)
         event: dict[str, Any] = {"timeout_at": self.timeout_at}
         try:
@@ -39,4 +37,4 @@ class CheckpointTrigger(BaseTrigger):
                 await asyncio.sleep(self.poll_interval)
         except TrainingError as error:
             event["cannot_watch"] = str(error)
-        yield TriggerEvent(event)
+        return event

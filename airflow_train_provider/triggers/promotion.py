@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
 from typing import Any
-
-from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from ..hooks.promotion import open_promotion
 from .lookout import in_thread
+from .resuming import ResumingTrigger
 
 # How often a worker is woken to repeat a request that got no answer.
 _RETRY_INTERVAL = 30
 
 
-class PromotionTrigger(BaseTrigger):
+class PromotionTrigger(ResumingTrigger):
     """Fires when a promotion has something for a worker to do. It changes nothing."""
 
     def __init__(self, promotion: dict[str, Any], poll_interval: float) -> None:
@@ -28,7 +26,7 @@ class PromotionTrigger(BaseTrigger):
         arguments = {"promotion": self.promotion, "poll_interval": self.poll_interval}
         return f"{__name__}.{type(self).__name__}", arguments
 
-    async def run(self) -> AsyncIterator[TriggerEvent]:
+    async def _wait(self) -> dict[str, Any]:
         promotion = await in_thread(lambda: open_promotion(self.promotion, self.log))
         retry_interval = min(_RETRY_INTERVAL, promotion.driver.timeout)
         last_seen = time.monotonic()
@@ -38,4 +36,4 @@ class PromotionTrigger(BaseTrigger):
             elif time.monotonic() > last_seen + retry_interval:
                 break
             await asyncio.sleep(self.poll_interval)
-        yield TriggerEvent({"promotion": self.promotion})
+        return {"promotion": self.promotion}

@@ -77,6 +77,7 @@ def marked_unheard(live, start, together):
 
 def made_again(live, start, together):
     training = start("deferred")
+    training.wait_until_the_worker_has_gone()
     with together(live.triggerers_down):
         training.run.mark("failed")
         training.run.delete()

@@ -42,6 +42,7 @@ def test_clearing_a_succeeded_task_trains_afresh(live):
 def test_a_run_that_is_deleted_and_made_again_trains_afresh(live):
     training = _succeeded(live)
     first = training.task.xcom("checkpoint_uri")
+    training.wait_until_the_worker_has_gone()
     training.run.delete()
     training.order("finish")
     training.create_run()

@@ -57,6 +57,7 @@ def test_the_reaper_stops_the_job_of_a_worker_killed_on_its_last_try(live, toget
 
 def test_a_run_made_again_stops_the_old_job_and_the_reaper_spares_the_new_one(live, together):
     training = live.watched("deferred")
+    training.wait_until_the_worker_has_gone()
     with together(live.triggerers_down):
         training.run.mark("failed")
         training.run.delete()

@@ -101,6 +101,11 @@ class Training:
         else:
             wait(lambda: self.trigger_starts(try_number) >= tasks)
 
+    def wait_until_the_worker_has_gone(self):
+        """The scheduler would take its exit for that of a task that is made again under the same id."""
+        scheduler_log = self._live.stack.scheduler.log
+        wait(lambda: re.search(f"Received executor event .*{self.run_id}", scheduler_log.read_text()))
+
     def wait_for_checkpoint(self):
         wait(lambda: "Stored checkpoint" in self.log())
 

@@ -37,6 +37,11 @@ def test_seeded_storms_break_no_guarantee():
     [
         pytest.param(6966, id="damage shows only after a retry has launched the last node"),
         pytest.param(9972, id="a node that started beside a refusal is not listed yet"),
+        pytest.param(24442, id="a retry finds the last node of a failed attempt still stopping"),
+        pytest.param(31181, id="a retry adopts a job that has failed, and is not listed yet"),
+        pytest.param(65316, id="a preempted node and its stopped peer are both forgotten"),
+        pytest.param(32811, id="a trigger with no record dies after it stopped the job at a limit"),
+        pytest.param(43381, id="a mark comes just after a stop that found no job"),
     ],
 )
 def test_a_rare_storm_breaks_no_guarantee(seed):
