@@ -12,7 +12,8 @@ from contextlib import suppress
 from ..runner.protocol import join
 from .backend import Backend
 
-_SAVE_EVERY = 15
+# After a crash, the lines since the last save are relayed again. Many watchers each save more rarely.
+_SAVE_EVERY, _SAVE_AT_LEAST_EVERY = 15, 180
 _END_PATIENCE = 45
 _KEPT_LINE_LENGTH = 500
 _PAGES_AT_ONCE = 20
@@ -60,6 +61,10 @@ class LogTail:
         """Whether its turn to read has come."""
         return self._due_at is not None and now >= self._due_at
 
+    def can_wait(self, now: float) -> bool:
+        """Whether it has been given a turn, which is yet to come."""
+        return self._due_at is not None and now < self._due_at
+
     def share_quota(self, watchers: int) -> None:
         """Read rarely enough that this many watchers together stay within the log service's quota."""
         self._sharers = max(1, watchers)
@@ -80,7 +85,7 @@ class LogTail:
                 self._emit(f"[airflow-train] The job's log cannot be read for now; the job goes on. {error}")
             self._problem = type(error).__name__
         self._end_unread_since = (self._end_unread_since or now) if to_the_end and self._problem else None
-        if to_the_end or now - self._saved_at >= _SAVE_EVERY:
+        if to_the_end or now - self._saved_at >= min(max(_SAVE_EVERY, self._sharers), _SAVE_AT_LEAST_EVERY):
             self.save(now)
 
     def recall(self, job_id: str) -> None:

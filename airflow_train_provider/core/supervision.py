@@ -66,6 +66,12 @@ class Supervision(Watcher[Record]):
     def reload(self) -> None:
         self.record = _load(self._journal, self.record.generation)
 
+    def can_rest(self, statuses: Mapping[str, Status]) -> bool:
+        """Whether `advance` would do nothing. It never blocks."""
+        now = self.around.now()
+        is_busy = self.trouble or self._answer or not self.logs.can_wait(now)
+        return not is_busy and supervisor.runs_steadily(self.record, statuses, now)
+
     def request_stop(self, why: Ending, *, if_watched_by: str | None = None) -> None:
         self._told_to_stop.clear()  # This may be the last chance to repeat a stop that found no job.
         super().request_stop(why, if_watched_by=if_watched_by)
@@ -80,13 +86,17 @@ class Supervision(Watcher[Record]):
         if self.logs.awaits_end(now):
             return Step.WAIT
         decision = supervisor.decide(before, seen, now, self.backend.traits)
+        if decision.stop and decision.record != before and statuses is not None:
+            return None  # What someone else saw may be too old to stop a job for.
         try:
             if decision.submit:
                 if not may_launch:
                     return Step.LAUNCH_DUE
                 self._submit(decision.record)
                 return None
-            self._save(with_checkpoint(decision.record, self.backend.store))
+            self._save(
+                supervisor.sparing_the_retry(with_checkpoint(decision.record, self.backend.store), seen)
+            )
         except ConflictError:
             if self._answer is None:  # Or a run that was replaced would raise before its job is stopped.
                 self.reload()
@@ -95,7 +105,8 @@ class Supervision(Watcher[Record]):
             self._stop(job_id)
         if self.record.outcome and not self.record.succeeded and before.current and before.current.job_ids:
             self.logs.recall(before.current.job_ids[0])
-        return None if self.record != before else Step.WAIT
+        is_settled = self.record == before or supervisor.runs_steadily(self.record, seen.statuses, now)
+        return Step.WAIT if is_settled else None
 
     def _observe(self, statuses: Mapping[str, Status] | None, now: float) -> supervisor.Observation:
         record, attempt = self.record, self.record.current

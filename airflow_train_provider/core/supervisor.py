@@ -68,6 +68,20 @@ def decide(record: Record, seen: Observation, now: float, traits: Traits) -> Dec
     return _watch(record, record.current, seen, now, traits)
 
 
+def runs_steadily(record: Record, statuses: Mapping[str, Status], now: float) -> bool:
+    """Whether `decide` is sure to change nothing, unless the log has gone silent. It costs far less."""
+    attempt = record.current
+    if attempt is None or attempt.started_at is None or len(attempt.job_ids) < attempt.job_count:
+        return False
+    unsettled = (record.outcome, record.stop, record.leftovers, record.waiting_since, attempt.unanswered)
+    troubled = (attempt.stopping, attempt.given_up, attempt.waiting_for, attempt.missing_since)
+    return (
+        not any(unsettled + troubled)
+        and all(job_id in statuses and statuses[job_id].phase is Phase.RUNNING for job_id in attempt.job_ids)
+        and _limit_passed(record, Observation(statuses), now) is None
+    )
+
+
 def send_within(traits: Traits) -> float:
     """The seconds for which a stored intent to submit holds. Later, others may have given up on it."""
     return max(30, traits.visible_within / 4)
@@ -104,6 +118,19 @@ def reopened(record: Record) -> Record:
         refusals=0,
         allowance_from=record.current.number if record.current else following,
     )
+
+
+def sparing_the_retry(record: Record, seen: Observation) -> Record:
+    """Reopen a run whose attempt failed before a retry adopted it, though that showed only now."""
+    if record.stop or not (record.outcome and record.outcome.cause.retryable and record.attempts):
+        return record
+    attempt = record.attempts[-1]
+    if attempt.adopted_at is None or attempt.ended_at is None:
+        return record
+    statuses = [seen.statuses[job_id] for job_id in attempt.job_ids]
+    failed = [each for each in statuses if each.ending and each.ending.cause is not Cause.SUCCEEDED]
+    failed_at = min([attempt.ended_at, *(each.ended_at for each in failed if each.ended_at)])
+    return reopened(record) if failed_at < attempt.adopted_at else record
 
 
 def looked_at_again(record: Record) -> Record:
@@ -255,20 +282,7 @@ def _conclude(
     if ending.cause is Cause.SUCCEEDED:
         return Decision(record.but(outcome=ending))
     unseen = [job_id for job_id, status in zip(attempt.job_ids, statuses, strict=True) if not status.ending]
-    record = _after_failure(record, ending).but(leftovers=unseen)
-    if record.outcome and not record.stop and ending.cause.retryable and _failed_unadopted(attempt, statuses):
-        record = reopened(record)
-    return Decision(record, stop=unseen)
-
-
-def _failed_unadopted(attempt: Attempt, statuses: list[Status]) -> bool:
-    """Whether it failed before a retry took it over, and that could not be seen at the time."""
-    failures = [
-        status.ended_at
-        for status in statuses
-        if status.ended_at and status.ending and status.ending.cause is not Cause.SUCCEEDED
-    ]
-    return min(failures, default=attempt.ended_at or 0) < (attempt.adopted_at or 0)
+    return Decision(_after_failure(record, ending).but(leftovers=unseen), stop=unseen)
 
 
 def _after_failure(record: Record, ending: Ending) -> Record:

@@ -40,6 +40,11 @@ _NO_REPORT = Ending(
     detail="The container exited 0, but the runner left no closing report, so the run is not trusted. "
     "Check that the job and Airflow see the same `storage`, and that nothing replaces the entrypoint.",
 )
+_REOPENED_REPORT = Ending(
+    cause=Cause.LOST,
+    detail="The container exited 0, but the runner's report says that it still runs, so the run is not trusted. "
+    "A launch that stalled may have started a second job, which the reaper stops.",
+)
 
 
 def verdict(
@@ -92,7 +97,9 @@ def _bare_ending(native: Ending | None, stopping: bool) -> Ending:
 
 def _node_ending(native: Ending | None, report: Report | None, stopping: bool) -> Ending:
     if report is None or not report.ended:
-        return _NO_REPORT if native and native.cause is Cause.SUCCEEDED else native or _LOST
+        if native and native.cause is Cause.SUCCEEDED:
+            return _REOPENED_REPORT if report else _NO_REPORT
+        return native or _LOST
     if report.clean:
         return Ending(cause=Cause.SUCCEEDED, exit_code=0)
     if native and native.cause in (Cause.PREEMPTED, Cause.OUT_OF_MEMORY):

@@ -43,6 +43,8 @@ class TrainingTrigger(WatchingTrigger):
             except Exception as error:
                 step = await in_thread(partial(run.endure, error))
             else:
+                if run.can_rest(statuses):
+                    continue  # A thousand threads' turns would hold up the event loop.
                 step = await in_thread(partial(self._step, run, statuses), _pool_for(run, statuses))
             if step is not Step.WAIT:
                 return await in_thread(partial(self._event, run))

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from airflow_train_provider.core.errors import SupersededError, TrainingError
 from airflow_train_provider.core.status import Cause
+from airflow_train_provider.core.supervisor import Decision, Observation, decide
 
 from .excuses import may_be_cleaned_up, true_causes
 from .jobs import MODEL
@@ -169,6 +170,11 @@ class Checks:
             if job.label.identity.trial in ranking and job.finished and job.metrics["loss"] is not None
         ]
         require(best.metrics["loss"] == min(losses), GREEN, f"{best.id} is not the best trial")
+
+    def may_rest(self, run, statuses):
+        """A trigger skips the steps of a run that is steady, so none of them may matter."""
+        decision = decide(run.record, Observation(statuses), self.clock.now, self.cloud.traits)
+        require(decision == Decision(run.record), LEAKED, f"a trigger would have skipped {decision}")
 
     def named_checkpoint(self, checkpoint):
         if checkpoint and not any(job.suffered == "damage" for job in self.cloud.jobs.values()):

@@ -13,7 +13,7 @@ from airflow_train_provider.core.start import start
 from airflow_train_provider.core.status import Cause
 from airflow_train_provider.core.stopping import stop_and_see_end
 from airflow_train_provider.core.supervision import Step, Supervision
-from airflow_train_provider.core.supervisor import watched_ids
+from airflow_train_provider.core.supervisor import runs_steadily, watched_ids
 from airflow_train_provider.core.sweep.beginning import attach, begin
 from airflow_train_provider.core.sweep.order import SearchOrder
 from airflow_train_provider.hooks.endings import stop_with_task
@@ -258,6 +258,8 @@ class Deployment:
             statuses = watcher.backend.describe(job_ids) if job_ids else {}
         except (OSError, TrainingError) as error:
             return watcher.endure(error)
+        if not self.setup.search and runs_steadily(watcher.record, statuses, self.clock.now):
+            self.checks.may_rest(watcher, statuses)
         return watcher.advance(may_launch=False, statuses=statuses)
 
     def _fire(self, this_try, watcher, handle):
