@@ -82,7 +82,7 @@ def main() -> None:
         google.settings.run_processes = False
         fleet = launch_ours(google, jobs, INTERVAL)
         google.settings.rate_limits = True
-        ours = watch(cloud, fleet, os.environ, seconds=sized(60, 20), ending=ending)
+        ours = watch(cloud, fleet, os.environ, seconds=sized(190, 20), ending=ending)
     show_costs(stock, ours)
 
 

@@ -23,7 +23,8 @@ from tests.support.waiting import until
 from .fleet import Deferred
 from .measuring import COMPARISON, compared, cpu_seconds, percentile, resident_mib, show
 
-SECONDS_PER_LINE = 10
+SECONDS_PER_IDLE_SECONDS = 5
+_LINE = 10
 _LINE = re.compile(r"line (\d+) at ([\d.]+)")
 _THROTTLED = ("ThrottlingException", "SlowDown", "RESOURCE_EXHAUSTED")
 
@@ -126,7 +127,11 @@ def watch(
     calls = cloud.simulator.calls
     with _triggerer(fleet, env) as triggerer:
         triggerer.ask()
+        sampling = cpu_seconds(triggerer.process)
+        time.sleep(_IDLE_SECONDS)
         idle_mib, idle_cpu = resident_mib(triggerer.process), cpu_seconds(triggerer.process)
+        # Timing the loop takes CPU of its own, which belongs to no trigger.
+        sampling = (idle_cpu - sampling) / _IDLE_SECONDS * seconds
         calls.clear()
         triggerer.ask("start")
         until(lambda: _has_settled(triggerer, fleet), timeout=900, interval=1)
@@ -134,7 +139,7 @@ def watch(
             triggerer.ask()
             first_call, cpu = len(calls), cpu_seconds(triggerer.process)
             time.sleep(seconds)
-            steady, steady_cpu = calls[first_call:], cpu_seconds(triggerer.process) - cpu
+            steady, steady_cpu = calls[first_call:], cpu_seconds(triggerer.process) - cpu - sampling
             lags, mib = triggerer.ask(), resident_mib(triggerer.process) - idle_mib
         for job in fleet[:ending]:
             job.report_success()

@@ -34,15 +34,17 @@ async def watching(fleet):
 
 def calls_of_rounds(simulator, fleet, monkeypatch, targets=1):
     """Return the calls of ROUNDS rounds for each target, after one in which the jobs are seen to start."""
-    take_round, waiting, turns = Lookout._round, [], asyncio.Queue()
+    waiting, turns = [], asyncio.Queue()
 
     async def in_turn(lookout, interval):
-        waiting.append(lookout._rounds[interval][0])
+        waiting.append(lookout._waiters[interval])
         await turns.get()
-        return await take_round(lookout, interval)
+
+    def awaiting_a_round():
+        return sum(not waiter.woken.done() for waiters in list(waiting) for waiter in list(waiters))
 
     async def all_are_waiting():
-        await asyncio.to_thread(until, lambda: sum(map(len, waiting)) == len(fleet), 240)
+        await asyncio.to_thread(until, lambda: awaiting_a_round() == len(fleet), 240)
         assert len(waiting) == targets
 
     async def watch():
@@ -57,7 +59,7 @@ def calls_of_rounds(simulator, fleet, monkeypatch, targets=1):
             await all_are_waiting()
 
     # A round waits for every trigger, so that the counts do not depend on the machine's speed.
-    monkeypatch.setattr(Lookout, "_round", in_turn)
+    monkeypatch.setattr(Lookout, "_next_round", in_turn)
     asyncio.run(watch())
     return operations(simulator)
 

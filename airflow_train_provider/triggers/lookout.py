@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -18,6 +19,7 @@ from ..backends import connect
 from ..core.backend import Backend
 from ..core.status import Status
 
+Statuses = Mapping[str, Status]
 _T = TypeVar("_T")
 _lookouts: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Lookout]] = WeakKeyDictionary()
 # Left out when targets are compared: no status call depends on them.
@@ -36,6 +38,13 @@ async def in_thread(action: Callable[[], _T], pool: str = "main") -> _T:
     return await asyncio.get_running_loop().run_in_executor(_threads(pool), context.run, action)
 
 
+@dataclass(eq=False)
+class _Waiter:
+    job_ids: Sequence[str]
+    can_rest: Callable[[Statuses], bool]
+    woken: asyncio.Future[Statuses]
+
+
 class Lookout:
     def __init__(self, target: Mapping[str, Any]) -> None:
         self._target = target
@@ -43,7 +52,8 @@ class Lookout:
         self._backend: Backend | None = None
         self._watchers = 0
         self._phase = random.random()  # So that the rounds of several targets do not load the loop at once.
-        self._rounds: dict[float, tuple[set[str], asyncio.Task[dict[str, Status]]]] = {}
+        self._waiters: dict[float, set[_Waiter]] = {}
+        self._looking: dict[float, asyncio.Task[None]] = {}
 
     @classmethod
     @contextmanager
@@ -73,18 +83,40 @@ class Lookout:
         lookouts = _lookouts.get(asyncio.get_running_loop(), {}).values()
         return sum(lookout._watchers for lookout in lookouts if lookout._target["kind"] == kind)
 
-    async def next_statuses(self, job_ids: Sequence[str], interval: float) -> Mapping[str, Status]:
-        """Wait for the next round, and return what it saw. Raises what the backend raised."""
-        if interval not in self._rounds:
-            task = asyncio.create_task(self._round(interval), context=contextvars.Context())
-            task.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self._rounds[interval] = set(), task
-        wanted, task = self._rounds[interval]
-        wanted.update(job_ids)
-        return await asyncio.shield(task)
+    async def next_statuses(
+        self, job_ids: Sequence[str], interval: float, can_rest: Callable[[Statuses], bool] = lambda _: False
+    ) -> Statuses:
+        """Return what the next round sees, unless the caller `can_rest`. Raises what the backend raised."""
+        if interval not in self._waiters:
+            self._waiters[interval] = set()
+            looking = asyncio.create_task(self._keep_looking(interval), context=contextvars.Context())
+            self._looking[interval] = looking  # The loop holds its tasks only weakly.
+        waiter = _Waiter(job_ids, can_rest, asyncio.get_running_loop().create_future())
+        waiters = self._waiters[interval]
+        waiters.add(waiter)
+        try:
+            return await waiter.woken
+        finally:
+            waiters.discard(waiter)
 
-    async def _round(self, interval: float) -> dict[str, Status]:
+    async def _keep_looking(self, interval: float) -> None:
+        while self._waiters[interval]:
+            await self._next_round(interval)
+            await self._round([each for each in self._waiters[interval] if not each.woken.done()])
+        del self._waiters[interval], self._looking[interval]
+
+    async def _next_round(self, interval: float) -> None:
         await asyncio.sleep(interval - (time.monotonic() + self._phase * interval) % interval)
-        job_ids, _ = self._rounds.pop(interval)
-        backend = await self.backend()
-        return await in_thread(lambda: backend.describe(sorted(job_ids))) if job_ids else {}
+
+    async def _round(self, waiters: list[_Waiter]) -> None:
+        job_ids = sorted({job_id for waiter in waiters for job_id in waiter.job_ids})
+        try:
+            backend = await self.backend()
+            statuses = await in_thread(lambda: backend.describe(job_ids)) if job_ids else {}
+            for waiter in waiters:
+                if not (waiter.woken.done() or waiter.can_rest(statuses)):
+                    waiter.woken.set_result(statuses)
+        except Exception as error:
+            for waiter in waiters:
+                if not waiter.woken.done():
+                    waiter.woken.set_exception(error)

@@ -35,16 +35,14 @@ class TrainingTrigger(WatchingTrigger):
         self._run = run = await in_thread(lambda: Supervision.attach(Handle.parse(self.handle), around))
         interval = self.poll_interval or backend.traits.poll_interval
         while True:
-            run.logs.share_quota(Lookout.watchers(backend.target.kind))
             try:
-                statuses = await lookout.next_statuses(watched_ids(run.record), interval)
+                statuses = await lookout.next_statuses(watched_ids(run.record), interval, run.can_rest)
             except UnreachableError:
                 step = await in_thread(partial(self._step, run, None))  # It may be another run's job.
             except Exception as error:
                 step = await in_thread(partial(run.endure, error))
             else:
-                if run.can_rest(statuses):
-                    continue  # A thousand threads' turns would hold up the event loop.
+                run.logs.share_quota(Lookout.watchers(backend.target.kind))
                 step = await in_thread(partial(self._step, run, statuses), _pool_for(run, statuses))
             if step is not Step.WAIT:
                 return await in_thread(partial(self._event, run))

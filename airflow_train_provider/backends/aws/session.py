@@ -5,8 +5,10 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import ClientError, NoCredentialsError, NoRegionError, ParamValidationError
 
@@ -119,9 +121,7 @@ class AwsSession:
             raise
 
     def _hook(self, service: str) -> Any:
-        from airflow.providers.amazon.aws.hooks.base_aws import AwsGenericHook
-
-        hook = AwsGenericHook(
+        hook = _hook_class()(
             aws_conn_id=self._conn_id or DEFAULT_CONNECTION, region_name=self._region, client_type=service
         )
         # When a look-up fails, the hook falls back on ambient credentials, which may be another account's.
@@ -132,3 +132,20 @@ class AwsSession:
             raise InputError(f"`aws_conn_id`: {problem} Create it, or name another.")
         self._has_connected = True
         return hook
+
+
+@cache
+def _hook_class() -> Any:
+    from airflow.providers.amazon.aws.hooks.base_aws import AwsGenericHook
+
+    loader = botocore.session.get_session().get_component("data_loader")
+
+    class Hook(AwsGenericHook):  # type: ignore[type-arg]
+        """Its clients share botocore's descriptions of the services, which take tens of MiB each."""
+
+        def get_session(self, *args: Any, **kwargs: Any) -> Any:
+            session: Any = super().get_session(*args, **kwargs)
+            session._session.register_component("data_loader", loader)
+            return session
+
+    return Hook

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from .settings import EcsSpec
 
 _TASKS_AT_ONCE = 100
 _TASKS_REMEMBERED = 20_000
+_LOCATES_THE_LOG = ("taskArn", "taskDefinitionArn", "startedAt", "overrides", "containers")
 _NO_LOG = "[airflow-train] The container does not log to CloudWatch, so its log is not shown here."
 
 
@@ -111,17 +112,16 @@ class EcsBackend:
         return [task for task in described.values() if task["lastStatus"] not in ("STOPPED", "DELETED")]
 
     def describe(self, job_ids: Sequence[str]) -> dict[str, Status]:
-        described = self._describe(job_ids)
-        statuses = {
-            job_id: self._status(described[job_id]) if job_id in described else Status(Phase.MISSING)
-            for job_id in job_ids
-        }
         if len(self._streams) + len(self._unread) > _TASKS_REMEMBERED:
             self._streams, self._unread, self._ended = {}, {}, set()
-        for job_id, task in described.items():
-            if task.get("startedAt") and job_id not in self._streams:
-                self._unread[job_id] = task
-        self._ended.update(job_id for job_id in job_ids if statuses[job_id].phase is Phase.ENDED)
+        statuses = dict.fromkeys(job_ids, Status(Phase.MISSING))
+        # Each reply is dropped before the next, or a thousand tasks would keep the garbage collector busy.
+        for job_id, task in self._each_task(job_ids):
+            statuses[job_id] = self._status(task)
+            if task.get("startedAt") and job_id not in self._streams and job_id not in self._unread:
+                self._unread[job_id] = {name: task[name] for name in _LOCATES_THE_LOG if name in task}
+            if statuses[job_id].phase is Phase.ENDED:
+                self._ended.add(job_id)
         return statuses
 
     def read_logs(self, job_id: str, cursor: str | None) -> LogPage:
@@ -198,17 +198,18 @@ class EcsBackend:
             ) from None
 
     def _describe(self, job_ids: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """Return the tasks that ECS knows, by the ids that were given, which may be short."""
+        return dict(self._each_task(job_ids))
+
+    def _each_task(self, job_ids: Iterable[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yield the tasks that ECS knows, with the ids that were given, which may be short."""
         by_cluster = defaultdict(list)
         for job_id in dict.fromkeys(job_ids):
             by_cluster[self._cluster(job_id)].append(job_id)
-        described = {}
         for cluster, ids in by_cluster.items():
             given = {job_id.rpartition("/")[2]: job_id for job_id in ids}
             for first in range(0, len(ids), _TASKS_AT_ONCE):
                 for task in self._describe_batch(cluster, ids[first : first + _TASKS_AT_ONCE]):
-                    described[given[task["taskArn"].rpartition("/")[2]]] = task
-        return described
+                    yield given[task["taskArn"].rpartition("/")[2]], task
 
     def _describe_batch(self, cluster: str, ids: list[str]) -> list[dict[str, Any]]:
         try:

@@ -26,12 +26,17 @@ class _Pace:
         self._lock = threading.Lock()
         self._last_turn = float("-inf")
 
-    def wait_for_turn(self) -> None:
-        with self._lock:
-            now = time.monotonic()
-            earliest = now - _BURST / _READS_PER_SECOND
-            self._last_turn = turn = max(self._last_turn, earliest) + 1 / _READS_PER_SECOND
-        time.sleep(max(0, turn - now))
+    def wait_for_turn(self, *, urgent: bool) -> None:
+        """Only urgent reads queue, so that a task which waits for its last lines waits for no other log."""
+        while True:
+            with self._lock:
+                now = time.monotonic()
+                turn = max(self._last_turn, now - _BURST / _READS_PER_SECOND) + 1 / _READS_PER_SECOND
+                if is_taken := urgent or turn <= now:
+                    self._last_turn = turn
+            time.sleep(max(0, turn - now))
+            if is_taken:
+                return
 
 
 @cache
@@ -67,7 +72,7 @@ def read_page(session: AwsSession, stream: Stream, cursor: str | None, *, has_en
     try:
         with session.sorted_errors():
             client = session.client("logs", stream.region)
-            _pace_of(client.meta.endpoint_url).wait_for_turn()
+            _pace_of(client.meta.endpoint_url).wait_for_turn(urgent=has_ended)
             reply = client.get_log_events(
                 logGroupName=stream.group, logStreamName=stream.name, startFromHead=True, **start
             )
