@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint con
 # Without cached bytecode, every Airflow process takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-ecs demo-vertex ui test test-live test-versions bench simulate lint format constraints clean
+.PHONY: demo demo-ecs demo-vertex ui test test-live test-versions bench side-by-side simulate lint format constraints clean
 
 demo: .venv/.base
 	$(BIN)/python -m examples.demo local
@@ -32,6 +32,9 @@ test-versions: .venv/.dev
 # All the benchmarks, or some: make bench NAME=ecs
 bench: .venv/.clouds .venv-bench/.installed
 	$(BIN)/python -m benchmarks $(NAME)
+
+side-by-side: .venv/.dev .venv-bench/.installed
+	PYTHONPATH=$(CURDIR)/.venv-bench $(BIN)/python -m benchmarks.side_by_side $(FOLDER)
 
 .venv-bench/.installed: benchmarks/requirements.txt | $(BIN)/uv
 	rm -rf .venv-bench

@@ -23,8 +23,8 @@ from tests.support.waiting import until
 from .fleet import Deferred
 from .measuring import COMPARISON, compared, cpu_seconds, percentile, resident_mib, show
 
-SECONDS_PER_IDLE_SECONDS = 5
-_LINE = 10
+SECONDS_PER_LINE = 10
+_IDLE_SECONDS = 5
 _LINE = re.compile(r"line (\d+) at ([\d.]+)")
 _THROTTLED = ("ThrottlingException", "SlowDown", "RESOURCE_EXHAUSTED")
 

@@ -75,6 +75,16 @@ class Supervision(Watcher[Record]):
     def request_stop(self, why: Ending, *, if_watched_by: str | None = None) -> None:
         self._told_to_stop.clear()  # This may be the last chance to repeat a stop that found no job.
         super().request_stop(why, if_watched_by=if_watched_by)
+        if self._journal.uri is None and self.record.owner and self.record.stop:
+            self._stop_later_attempts()
+
+    def _stop_later_attempts(self) -> None:
+        """With no stored record, ours may be a copy from before a relaunch."""
+        newest = max((attempt.number for attempt in self.record.attempts), default=0)
+        with suppress(Exception):  # The reaper finds what this misses.
+            for job_id, label in self.backend.find(self.record.identity):
+                if label.generation == self.record.generation and label.attempt > newest:
+                    self._stop(job_id)
 
     def _step(self, may_launch: bool, statuses: Mapping[str, Status] | None) -> Step | None:
         if self._answer:

@@ -206,7 +206,8 @@ def _watch(record: Record, attempt: Attempt, seen: Observation, now: float, trai
         left = Ending(cause=Cause.EXECUTION_TIMEOUT, detail="Someone else started it, so it is left running.")
         return Decision(record.but(outcome=left))
     record = _apply_limits(record, seen, now)
-    if not attempt.given_up and _out_of_patience(record, attempt, statuses, now):
+    is_queued = any(status.phase is Phase.QUEUED for status in statuses)
+    if is_queued and not attempt.given_up and _out_of_patience(record, attempt, now):
         attempt = attempt.but(given_up=Ending(cause=Cause.NO_CAPACITY, detail=attempt.waiting_for))
     node_failed = len(attempt.job_ids) < attempt.job_count or any(
         status.ending and status.ending.cause is not Cause.SUCCEEDED for status in statuses
@@ -263,6 +264,8 @@ def _conclude(
     if ending.cause is Cause.STOPPED and record.control_uri is None:
         # With no stored record, the reason for a stop dies with the watcher that made it.
         record = _apply_limits(record, seen, ended_at)
+        if not record.stop and _out_of_patience(record, attempt, ended_at):
+            ending = Ending(cause=Cause.NO_CAPACITY, detail=attempt.waiting_for)
     if record.stop and ending.cause in (Cause.STOPPED, Cause.LOST):
         ending = record.stop
     elif ending.cause is Cause.STOPPED and attempt.stopping and not any(status.ending for status in statuses):
@@ -298,13 +301,12 @@ def _after_failure(record: Record, ending: Ending) -> Record:
     return record.but(outcome=ending)
 
 
-def _out_of_patience(record: Record, attempt: Attempt, statuses: list[Status], now: float) -> bool:
+def _out_of_patience(record: Record, attempt: Attempt, now: float) -> bool:
     """Whether to leave the queue and ask for the next accelerator or market."""
     choices = len(placements(record.spec))
-    queued = any(status.phase is Phase.QUEUED for status in statuses)
     patience = min(MAX_PATIENCE, record.spec.max_wait / choices)
     waited = now - (attempt.sent_at or attempt.requested_at)
-    return choices > 1 and queued and attempt.started_at is None and waited >= patience
+    return choices > 1 and attempt.started_at is None and waited >= patience
 
 
 def _apply_limits(record: Record, seen: Observation, now: float) -> Record:

@@ -1,6 +1,6 @@
 """Puts `TrainOperator` and the stock operators through the same events on a live Airflow. Prints a table.
 
-python -m benchmarks.side_by_side [FOLDER]
+make side-by-side [FOLDER=logs]
 
 It needs PostgreSQL, and aiobotocore for the stock ECS trigger. FOLDER, if given, keeps Airflow's logs.
 """
@@ -92,6 +92,6 @@ def _print_row(*cells):
 
 if __name__ == "__main__":
     if not importlib.util.find_spec("aiobotocore"):
-        sys.exit("The stock ECS trigger needs aiobotocore. See docs/guarantees.md for how to install it.")
+        sys.exit("The stock ECS trigger needs aiobotocore. Run `make side-by-side`.")
     with tempfile.TemporaryDirectory() as scratch:
         sys.exit(1 if main(Path(sys.argv[1] if sys.argv[1:] else scratch).absolute()) else 0)

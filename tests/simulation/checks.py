@@ -7,7 +7,7 @@ from airflow_train_provider.core.errors import SupersededError, TrainingError
 from airflow_train_provider.core.status import Cause
 from airflow_train_provider.core.supervisor import Decision, Observation, decide
 
-from .excuses import may_be_cleaned_up, true_causes
+from .excuses import may_be_cleaned_up, true_causes, was_due_to_leave_the_queue
 from .jobs import MODEL
 
 TWICE = "never twice"
@@ -104,6 +104,9 @@ class Checks:
         if not job.launch.job.bare:
             return True
         # With no runner, an exit 0 proves nothing once a stop was due, or the service has forgotten it.
+        if was_due_to_leave_the_queue(job):
+            self.history.tally["bare job that finished after it was due to leave its queue"] += 1
+            return False
         return all(each.known for each in nodes) and not true_causes(self, job.era)
 
     def _nodes(self, job):

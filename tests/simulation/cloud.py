@@ -85,6 +85,7 @@ class Cloud:
                 self.observer.stopping(job, reason)
                 job.stop()
 
+        self.jobs[job_id].stop_sent_at = self.jobs[job_id].stop_sent_at or self.clock.now
         self._network.call("stop", effect)
 
     def _create(self, sent_at, launch, rank):

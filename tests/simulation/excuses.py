@@ -43,6 +43,11 @@ def may_be_cleaned_up(checks, job, nodes):
     return was_queued or is_broken or Cause.BAD_CONFIGURATION in _denials(checks)
 
 
+def was_due_to_leave_the_queue(job):
+    """Whether a call to stop it was made while it was queued, and had not arrived when it finished."""
+    return job.stop_sent_at is not None and job.stop_sent_at < job.started_at
+
+
 def _showed_since(job, jobs, since):
     """A crash shows at once. Damage shows only when the attempt's last node has ended."""
     nodes = [each for each in jobs if each.attempt == job.attempt] if job.suffered == "damage" else [job]

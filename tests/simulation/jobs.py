@@ -38,6 +38,7 @@ class Job:
         """Whether the trainer ran to its end, undisturbed."""
         self.suffered = None
         self.told_to_stop = False
+        self.stop_sent_at = None
         self.reported_end = False
         self.described = False
         self.in_flight = 0

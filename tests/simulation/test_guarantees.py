@@ -43,6 +43,8 @@ def test_seeded_storms_break_no_guarantee():
         pytest.param(87895, id="a retry adopts a job that left a damaged checkpoint, and is not listed yet"),
         pytest.param(88092, id="a twin that came late overwrites the closing report"),
         pytest.param(90840, id="a trigger that stalled still sees a finished job in the queue"),
+        pytest.param(13555, id="a trigger with no record, from before a relaunch, hears of a mark"),
+        pytest.param(53449, id="a trigger with no record dies after it took the job out of its queue"),
         pytest.param(32811, id="a trigger with no record dies after it stopped the job at a limit"),
         pytest.param(43381, id="a mark comes just after a stop that found no job"),
     ],
