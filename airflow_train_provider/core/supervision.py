@@ -40,6 +40,7 @@ class Supervision(Watcher[Record]):
         self._journal = journal
         self._answer: tuple[Attempt, Submission] | None = None
         self._told_to_stop: dict[str, float] = {}
+        self._has_seen_a_live_job = False
 
     @classmethod
     def attach(cls, handle: Handle, around: Surroundings) -> Self:
@@ -96,8 +97,9 @@ class Supervision(Watcher[Record]):
         if self.logs.awaits_end(now):
             return Step.WAIT
         decision = supervisor.decide(before, seen, now, self.backend.traits)
-        if decision.stop and decision.record != before and statuses is not None:
-            return None  # What someone else saw may be too old to stop a job for.
+        is_waiting = any(each.phase in (Phase.QUEUED, Phase.STARTING) for each in seen.statuses.values())
+        if is_waiting and decision.stop and decision.record != before and statuses is not None:
+            return None  # It may have started since someone else looked.
         try:
             if decision.submit:
                 if not may_launch:
@@ -128,6 +130,7 @@ class Supervision(Watcher[Record]):
         if attempt is None:
             return supervisor.Observation(statuses)
         phases = {statuses[job_id].phase for job_id in attempt.job_ids}
+        self._has_seen_a_live_job |= not phases <= {Phase.ENDED, Phase.MISSING}
         if phases & {Phase.RUNNING, Phase.ENDED}:
             self.logs.relay(attempt.job_ids, now, to_the_end=phases == {Phase.ENDED})
         wants_reports = supervisor.needs_reports(attempt, statuses)
@@ -136,6 +139,7 @@ class Supervision(Watcher[Record]):
             found=self.backend.find(record.identity) if attempt.unanswered else (),
             reports=read_reports(self.backend.store, record, attempt) if wants_reports else (),
             silent_since=self.logs.silent_since if record.spec.bare else None,
+            may_have_missed_a_stop=self._journal.uri is None and not self._has_seen_a_live_job,
         )
 
     def _submit(self, record: Record) -> None:

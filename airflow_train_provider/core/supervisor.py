@@ -34,6 +34,8 @@ class Observation:
     """By rank, when `needs_reports`."""
     silent_since: float | None = None
     """When the log last grew, if it is known not to have grown since."""
+    may_have_missed_a_stop: bool = False
+    """With no stored record, the reason for a stop dies with the watcher that made it."""
 
 
 @dataclass(frozen=True)
@@ -261,8 +263,7 @@ def _conclude(
     present = [report for report in seen.reports if report]
     ends = [status.ended_at for status in statuses if status.ended_at]
     ended_at = max(ends or [report.ended_at or report.updated_at for report in present], default=now)
-    if ending.cause is Cause.STOPPED and record.control_uri is None:
-        # With no stored record, the reason for a stop dies with the watcher that made it.
+    if ending.cause is Cause.STOPPED and seen.may_have_missed_a_stop:
         record = _apply_limits(record, seen, ended_at)
         if not record.stop and _out_of_patience(record, attempt, ended_at):
             ending = Ending(cause=Cause.NO_CAPACITY, detail=attempt.waiting_for)

@@ -42,7 +42,7 @@ _NO_REPORT = Ending(
 )
 _REOPENED_REPORT = Ending(
     cause=Cause.LOST,
-    detail="The container exited 0, but the runner's report says that it still runs, so the run is not trusted. "
+    detail="The container exited 0, but its report says that it still runs, so the run is not trusted. "
     "A launch that stalled may have started a second job, which the reaper stops.",
 )
 

@@ -17,6 +17,8 @@ from .base import TrainingBaseOperator, plain_errors
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
 
+_PASS_FAILURE_ON = ("all_success", "none_failed", "none_failed_min_one_success")
+
 
 class ProvisionCapacityOperator(TrainingBaseOperator):
     """Returns a target on which ECS starts hosts for the job. A target that needs none passes through.
@@ -165,7 +167,7 @@ def _add_outcome(task_id: str, work: Mapping[str, Any]) -> None:
     counting = [name for name, task in steps.items() if task.downstream_task_ids.isdisjoint(steps)]
     for name in counting:
         outcome.set_upstream(steps[name])
-        if steps[name].trigger_rule == TriggerRule.ALL_SUCCESS:
+        if steps[name].trigger_rule in _PASS_FAILURE_ON:
             counting += (steps[name].upstream_task_ids & steps.keys()).difference(counting)
 
 

@@ -110,7 +110,11 @@ def test_the_block_is_wired_as_setup_and_teardown():
 
 def test_a_failure_that_the_block_handles_does_not_fail_the_run():
     with DAG("fallback") as dag, training_capacity(job(), "there") as gpus:
-        train("large", gpus) >> train("small", gpus, trigger_rule="all_failed") >> train("check", gpus)
+        (
+            train("large", gpus)
+            >> train("small", gpus, trigger_rule="all_failed")
+            >> train("check", gpus, trigger_rule="none_failed")
+        )
     assert dag.get_task("capacity_used").upstream_task_ids == {"small", "check"}
 
 

@@ -17,6 +17,7 @@ from ..aws.session import AwsSession, error_code
 _FULL_PAGE = 200
 # The lowest quota of any region is 10 reads a second.
 _READS_PER_SECOND = _BURST = 9
+_GIVES_WAY_FOR = 5
 
 
 class _Pace:
@@ -27,12 +28,13 @@ class _Pace:
         self._last_turn = float("-inf")
 
     def wait_for_turn(self, *, urgent: bool) -> None:
-        """Only urgent reads queue, so that a task which waits for its last lines waits for no other log."""
+        """Other reads give way to urgent ones, but not for long: a stop may be waiting behind them."""
+        gives_way_until = time.monotonic() + (0 if urgent else _GIVES_WAY_FOR)
         while True:
             with self._lock:
                 now = time.monotonic()
                 turn = max(self._last_turn, now - _BURST / _READS_PER_SECOND) + 1 / _READS_PER_SECOND
-                if is_taken := urgent or turn <= now:
+                if is_taken := turn <= now or gives_way_until <= now:
                     self._last_turn = turn
             time.sleep(max(0, turn - now))
             if is_taken:
