@@ -48,7 +48,7 @@ class AwsSession:
         self._conn_id = conn_id
         self._region = region
         self._clients: dict[tuple[str, str | None], Any] = {}
-        self._has_connected = False
+        self._has_found_connection = False
         self._lock = threading.Lock()
 
     @property
@@ -121,16 +121,16 @@ class AwsSession:
             raise
 
     def _hook(self, service: str) -> Any:
-        hook = _hook_class()(
-            aws_conn_id=self._conn_id or DEFAULT_CONNECTION, region_name=self._region, client_type=service
-        )
+        conn_id = self._conn_id or DEFAULT_CONNECTION
+        hook = _hook_class()(aws_conn_id=conn_id, region_name=self._region, client_type=service)
         # When a look-up fails, the hook falls back on ambient credentials, which may be another account's.
-        if self._conn_id and not hook.conn_config:
-            problem = f"Airflow did not find the connection {self._conn_id!r}."
-            if self._has_connected:
-                raise ConnectionError(problem)
+        problem = f"Airflow did not find the connection {conn_id!r}."
+        if hook.conn_config:
+            self._has_found_connection = True
+        elif self._has_found_connection:
+            raise ConnectionError(problem)
+        elif self._conn_id:
             raise InputError(f"`aws_conn_id`: {problem} Create it, or name another.")
-        self._has_connected = True
         return hook
 
 
