@@ -1,15 +1,22 @@
 """What many triggers ask of the clouds together. docs/benchmarks.md has the figures at full size."""
 
 import asyncio
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from http.client import HTTPConnection
 
+import pytest
+
+from airflow_train_provider import TrainingJob
 from airflow_train_provider.backends import connect
+from airflow_train_provider.operators import TrainOperator
 from airflow_train_provider.triggers.lookout import Lookout
 from airflow_train_provider.triggers.training import TrainingTrigger
 from benchmarks import ecs, vertex
+from tests.support.airflow import Task
 from tests.support.waiting import until
 
 INTERVAL = 0.05
@@ -88,6 +95,34 @@ def test_vertex_triggers_share_one_list_call_and_their_log_reads(google, monkeyp
     assert calls["ListCustomJobs"] == ROUNDS
     assert calls["GetCustomJob"] == 0
     assert calls["ListLogEntries"] <= 10 + (time.monotonic() - began) * 50 / 60
+
+
+@pytest.mark.parametrize(("kind", "cloud"), [("ecs", "aws"), ("vertex", "google")])
+def test_a_trigger_makes_no_call_on_the_event_loop(request, monkeypatch, kind, cloud):
+    simulator, target = request.getfixturevalue(cloud), request.getfixturevalue(f"{kind}_target")
+    simulator.settings.run_processes = False
+    job = TrainingJob(image="python", command="true")
+    task = Task(TrainOperator(task_id="train", job=job, target=target, poll_interval=INTERVAL))
+    deferral = task.start()
+    simulator.advance(1)
+    threads, send = set(), HTTPConnection.putrequest
+
+    def note(*arguments, **options):
+        threads.add(threading.current_thread())
+        return send(*arguments, **options)
+
+    monkeypatch.setattr(HTTPConnection, "putrequest", note)  # Both clouds' clients end up here.
+    simulator.calls.clear()
+    task.state = "failed"
+    # One trigger watches, is cancelled and stops the job. The next sees it end.
+    task.cancel_trigger(
+        deferral, when=lambda: any(call.service.startswith("log") for call in simulator.calls)
+    )
+    event = asyncio.run(task.fire(deferral))
+
+    assert event["failure"]["cause"] == "stopped"
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_ecs_is_asked_about_a_hundred_tasks_at_once(aws, ecs_target):

@@ -9,7 +9,10 @@ from airflow_train_provider.backends.aws.session import AwsSession
 from airflow_train_provider.backends.ecs.capacity import tags
 from airflow_train_provider.backends.ecs.capacity.leases import list_leases, release
 from airflow_train_provider.backends.ecs.capacity.provisioning import provision
+from airflow_train_provider.backends.reaper import reap
 from airflow_train_provider.core.errors import AccessDeniedError, InputError, TrainingError
+from airflow_train_provider.core.fate import Fate
+from airflow_train_provider.core.reaping import Airflow
 from airflow_train_provider.core.status import Cause
 from tests.capacity.account import identity, job
 from tests.support.waiting import until
@@ -254,3 +257,19 @@ def test_leases_are_listed_with_their_owner_and_nothing_else_is(account):
     assert list_leases(backend) == []
     assert "a-copy" in account.everything()
     assert len(list_leases(connect({**account.target, "cluster": "other"}))) == 1
+
+
+def test_the_reaper_releases_capacity_once_its_dag_run_has_ended(account):
+    account.provision(job())
+    existing = account.everything()
+
+    def reaped(run):
+        # The task that provisions ends long before its run.
+        airflow = Airflow("default", fate_of_task=lambda _: Fate.ENDED, fate_of_run=lambda _: run)
+        found = reap(connect(account.target), airflow, account.around, act=True)
+        return [(stray["kind"], stray["why"]) for stray in found]
+
+    assert reaped(Fate.WANTED) == []
+    assert account.everything() == existing
+    assert reaped(Fate.ENDED) == [("capacity", "Its DAG run has ended.")]
+    assert account.everything() == []

@@ -148,8 +148,9 @@ class Task:
             running = asyncio.ensure_future(anext(trigger.run()))
             await asyncio.sleep(0.3)
             await asyncio.to_thread(until, when)
-            running.cancel()
+            had_fired = not running.cancel()  # As the trigger of a replaced run does at once.
             await asyncio.wait([running])
+            assert running.result() if had_fired else running.cancelled(), "The cancellation was swallowed"
             await trigger.on_kill()
             await trigger.cleanup()
 

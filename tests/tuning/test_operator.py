@@ -130,6 +130,17 @@ def test_a_teardown_stops_a_native_search(vertex_target, gate):
     assert (result["best_trial"], live_jobs(vertex_target)) == (None, [])
 
 
+def test_a_paused_native_search_fails_though_a_trial_has_succeeded(google, vertex_target):
+    task = tune(vertex_target, batches=[32])
+    deferral = task.start()
+    [job] = google.launches()
+    until(lambda: not google.live_jobs())
+    google.set_state(job["name"], "PAUSED")
+
+    with pytest.raises(AirflowException, match=r"(?s)Trials: 1 succeeded.*has paused the job"):
+        task.resume(deferral, asyncio.run(task.fire(deferral)))
+
+
 def test_the_command_line_plans_and_runs_a_search(tmp_path):
     space = {"batch": {"type": "int", "low": 255, "high": 256}}
     search = {"metric": "my_loss", "goal": "minimize", "space": space, "trials": 2, "algorithm": "grid"}

@@ -3,11 +3,13 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from airflow_train_provider import TrainingJob, Verbatim
 from airflow_train_provider.backends import connect
+from airflow_train_provider.backends.ecs.backend import EcsBackend
 from airflow_train_provider.backends.ecs.registry import Registry
 from airflow_train_provider.hooks.compat import AirflowException, AirflowFailException, TaskDeferred
 from airflow_train_provider.operators import RegisterTaskDefinitionOperator, TrainOperator
@@ -208,6 +210,17 @@ def test_a_forgotten_task_is_judged_by_the_runners_report(aws, ecs_target):
     until(lambda: not aws.live_tasks())
     aws.forget_task(aws.launches()[0]["taskArn"])
     assert task.retry().run()["checkpoint_uri"].endswith("/step-2")
+    assert len(aws.launches()) == 1
+
+
+def test_a_forgotten_bare_task_fails_as_lost(aws, ecs_target, monkeypatch):
+    monkeypatch.setattr(EcsBackend, "traits", replace(EcsBackend.traits, visible_within=0.3))
+    aws.settings.run_processes = False
+    task = train(bare(), ecs_target)
+    deferral = task.start()
+    aws.forget_task(aws.launches()[0]["taskArn"])
+    with pytest.raises(AirflowException, match=r"(?s)was lost.*no longer knows the job"):
+        task.resume(deferral, asyncio.run(task.fire(deferral)))
     assert len(aws.launches()) == 1
 
 

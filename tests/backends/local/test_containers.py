@@ -91,17 +91,34 @@ def test_a_missing_image_fails_for_good(target):
         train(job(image="localhost/missing"), target).run()
 
 
-@pytest.mark.parametrize(
-    ("engine", "option"), [("docker", "--gpus=2"), ("podman", "--device=nvidia.com/gpu=1")]
-)
-def test_gpus_are_passed_through(tmp_path, monkeypatch, engine, option):
-    for program in (engine, "nvidia-smi"):
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    """Plan a job on a machine that seems to have both engines and two GPUs."""
+    for program in ("docker", "podman", "nvidia-smi"):
         (tmp_path / program).write_text("#!/bin/sh\necho GPU 0; echo GPU 1\n")
         (tmp_path / program).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    order = Order.of(job(accelerator="GPU:4"), LocalTarget(engine=engine), tmp_path, connect)
-    identity = Identity(deployment="test", dag_id="d", run_id="r", task_id="t")
-    [plan] = order.plans(order.record(identity, 1, None), 0)
+
+    def planned(engine, **fields):
+        order = Order.of(job(**fields), LocalTarget(engine=engine), tmp_path, connect)
+        identity = Identity(deployment="test", dag_id="d", run_id="r", task_id="t")
+        [only] = order.plans(order.record(identity, 1, None), 0)
+        return only
+
+    yield planned
     planning._count_lines.cache_clear()
-    assert option in plan.requests[0].body["options"]
-    assert plan.warnings == ["The job asks for GPU:4, but runs with the 2 that this machine has."]
+
+
+@pytest.mark.parametrize(
+    ("engine", "option"), [("docker", "--gpus=2"), ("podman", "--device=nvidia.com/gpu=1")]
+)
+def test_gpus_are_passed_through(plan, engine, option):
+    planned = plan(engine, accelerator="GPU:4")
+    assert option in planned.requests[0].body["options"]
+    assert planned.warnings == ["The job asks for GPU:4, but runs with the 2 that this machine has."]
+
+
+@pytest.mark.parametrize("engine", ["docker", "podman"])
+@pytest.mark.parametrize(("size", "option"), [(None, "--shm-size=2048m"), ("8GiB", "--shm-size=8192m")])
+def test_shared_memory_is_sized_for_data_loaders(plan, engine, size, option):
+    assert option in plan(engine, shared_memory=size).requests[0].body["options"]

@@ -1,10 +1,12 @@
+import asyncio
 import json
 
 import pytest
 
+from airflow_train_provider import TrainingJob
 from airflow_train_provider.backends import connect
 from airflow_train_provider.core.errors import AccessDeniedError, InputError
-from tests.backends.vertex.driving import calls, launch, plan, status
+from tests.backends.vertex.driving import calls, launch, plan, status, train, until_running
 
 DELEGATE = "delegate@simulated-project.iam.gserviceaccount.com"
 
@@ -54,6 +56,18 @@ def test_every_service_is_called_as_the_impersonated_account(google, vertex_targ
         google.deny("iam.serviceAccounts.getAccessToken")
         with pytest.raises(AccessDeniedError, match=DELEGATE):
             connect({**vertex_target, "impersonation_chain": DELEGATE}).list_live()
+
+
+def test_a_trigger_acts_as_the_impersonated_account(google, vertex_target):
+    google.settings.run_processes = False
+    task = train(TrainingJob(image="x"), {**vertex_target, "impersonation_chain": DELEGATE})
+    with google.intercept():
+        deferral = task.start()
+        google.finish_job(until_running(google))
+        google.calls.clear()
+        asyncio.run(task.fire(deferral))
+    used = {(call.service, call.principal) for call in google.calls if call.service[:3] not in ("oau", "iam")}
+    assert used == {("aiplatform", DELEGATE), ("logging", DELEGATE), ("storage", DELEGATE)}
 
 
 def test_an_expired_token_is_renewed_and_a_refusal_is_told_from_an_outage(google, backend):

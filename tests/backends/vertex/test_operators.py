@@ -88,6 +88,58 @@ def test_a_role_that_may_not_create_fails_without_retries(google, vertex_target)
         train(TrainingJob(image="x"), vertex_target).run()
 
 
+@pytest.mark.parametrize(
+    ("may_cancel", "fate"),
+    [
+        (True, "was told to stop"),
+        (False, r"could not be stopped \(.*customJobs.cancel.*may still be billing"),
+    ],
+    ids=["stopped", "stop refused"],
+)
+def test_a_role_that_may_not_describe_says_what_became_of_the_job(
+    google, backend, vertex_target, monkeypatch, may_cancel, fate
+):
+    monkeypatch.setattr("airflow_train_provider.core.watcher.DENIED_FOR_GOOD_AFTER", 0.2)
+    google.deny("aiplatform.customJobs.get")
+    if not may_cancel:
+        google.deny("aiplatform.customJobs.cancel")
+    with pytest.raises(AirflowException, match=rf"(?s)cannot be watched.*customJobs/\d+ {fate}"):
+        train(TrainingJob(image="x"), vertex_target).run()
+    google.advance(1)
+    assert len(google.launches()) == 1
+    assert bool(google.live_jobs()) != may_cancel
+
+
+def test_a_forgotten_bare_job_fails_as_lost(google, backend, vertex_target, monkeypatch):
+    monkeypatch.setattr(
+        VertexBackend, "traits", dataclasses.replace(VertexBackend.traits, visible_within=0.3)
+    )
+    task = train(TrainingJob(image="x"), vertex_target)
+    deferral = task.start()
+    google.forget_job(until_running(google))
+    with pytest.raises(AirflowException, match=r"(?s)was lost.*no longer knows the job"):
+        task.resume(deferral, asyncio.run(task.fire(deferral)))
+    assert len(google.launches()) == 1
+
+
+def test_a_job_that_stays_queued_is_cancelled_at_max_wait(google, backend, vertex_target):
+    google.settings.queue_duration = 3600
+    with pytest.raises(AirflowException, match=r"(?s)within `max_wait`.*has queued the job"):
+        train(TrainingJob(image="x", max_wait="1s"), vertex_target).run()
+    assert [launched["state"] for launched in google.launches()] == ["JOB_STATE_CANCELLED"]
+
+
+def test_jinja_in_pools_and_native_settings_is_rendered(google, backend, vertex_target):
+    templated = job(
+        pools=[{"role": "parameter_server", "count": "{{ 2 }}"}],
+        vertex={"job": {"labels": {"team": "{{ 'NLP' | lower }}"}}},
+    )
+    train(templated, vertex_target).start()
+    [launched] = google.launches()
+    assert int(launched["jobSpec"]["workerPoolSpecs"][2]["replicaCount"]) == 2
+    assert launched["labels"]["team"] == "nlp"
+
+
 def test_a_task_marked_failed_cancels_its_job(google, backend, vertex_target):
     task = train(TrainingJob(image="x"), vertex_target)
     deferral = task.start()
