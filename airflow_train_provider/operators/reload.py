@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -99,9 +100,9 @@ class _PromotingOperator(_ServerOperator, AnnouncingOperator):
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         return self._follow(context, event["promotion"], deferrable=True)
 
+    @abstractmethod
     def _wish(self) -> dict[str, Any]:
         """Return the fields of the request that say what to put into service."""
-        raise NotImplementedError
 
     def _follow(self, context: Context, state: dict[str, Any], *, deferrable: bool) -> dict[str, Any]:
         from ..hooks.promotion import open_promotion

@@ -155,6 +155,9 @@ def _fate_of_the_job(training):
 
 
 def _outcome_of_the_next_try(training):
+    wait(lambda: training.task.state() in FINISHED or training.log(2))
+    if not training.log(2):
+        return _cut_short(training)
     training.wait_until_watched(try_number=2)
     return _outcome(training)
 
@@ -162,6 +165,8 @@ def _outcome_of_the_next_try(training):
 def _outcome(training):
     """Let whatever runs finish, and count."""
     wait(lambda: len(training.starts()) >= len(training.launches()))
+    if not training.live_jobs() and not training.was_told_to_finish:
+        return _cut_short(training)
     _end(training)
     launches, state = len(training.launches()), training.task.state()
     if not all(start["alone"] for start in training.starts()):
@@ -171,6 +176,12 @@ def _outcome(training):
     else:
         jobs = f"{launches} jobs in turn{', resumed' if any(training.resumed()) else ''}"
     return jobs if state == "success" else f"{jobs}, **task {state}**"
+
+
+def _cut_short(training):
+    """No trainer was told to finish, so a success is a false one."""
+    _end(training)
+    return f"**Job stopped, task {training.task.state()}**"
 
 
 def _end(training):

@@ -29,6 +29,7 @@ class Training:
         self._desk.mkdir(parents=True)
         self._conf = {"target": target, "desk": str(self._desk), **conf}
         self._logs = live.home / "logs" / f"dag_id={dag_id}" / f"run_id={self.run_id}" / "task_id=train"
+        self.was_told_to_finish = False
         self.create_run()
 
     def __repr__(self):
@@ -40,6 +41,7 @@ class Training:
 
     def order(self, order, seat="main"):
         """Tell the trainer that runs, or else the next one, to `finish`, `fail` or `hang`."""
+        self.was_told_to_finish |= order == "finish"
         draft = self._desk / "draft"
         draft.write_text(order)
         draft.replace(self._desk / f"{seat}.order")

@@ -140,7 +140,7 @@ def _hook_class() -> Any:
 
     loader = botocore.session.get_session().get_component("data_loader")
 
-    class Hook(AwsGenericHook):  # type: ignore[type-arg]
+    class Hook(AwsGenericHook):  # type: ignore[misc]
         """Its clients share botocore's descriptions of the services, which take tens of MiB each."""
 
         def get_session(self, *args: Any, **kwargs: Any) -> Any:
