@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -13,8 +14,12 @@ os.environ.update(
     loopback.environment(Path(_scratch.name, "guard")),
     AIRFLOW_HOME=str(Path(_scratch.name, "airflow")),
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
+    # Google's client looks buckets up in a thread of its own, whose calls would land in the next test.
+    DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA="true",
 )
 loopback.install()
+# A shell's background job ignores Ctrl-C, and so would the programs to which tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest.register_assert_rewrite("airflow_train_provider.testing.contract")
 pytest_plugins = ["tests.support.aws", "tests.support.google"]
 # Airflow and the cloud SDKs hold millions of objects, which each full collection would walk.
