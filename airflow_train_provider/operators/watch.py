@@ -18,7 +18,7 @@ from ..hooks.endings import stop_with_task
 from ..hooks.task_log import TaskLog
 from ..hooks.tasks import current_try, fate_of
 from ..triggers.training import TrainingTrigger
-from .links import checkpoint_link, links_of
+from .links import LINKS, checkpoint_link, links_of
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -87,6 +87,10 @@ class Watch(ABC):
         self.task_log.summarize(result)
         self._push(checkpoint_link(result["checkpoint_uri"], result["job_id"]))
         return result
+
+    def blank_links(self) -> None:
+        """Airflow logs an error for each link that has no XCom when a worker leaves the task."""
+        self._push({link.xcom_key: "" for link in LINKS})
 
     def _link(self, record: object) -> None:
         """A search whose trials are runs of their own has no one job to link to."""
