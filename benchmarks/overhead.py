@@ -4,13 +4,14 @@ import json
 import os
 import tempfile
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from .measuring import show, sized
 from .running import measured, trainer, under_runner
 from .s3_stub import s3_stub
 
 _TRAINER = """
+os.sched_setaffinity(0, %r)
 started_at = time.time()
 for step in range(%d):
     due = time.thread_time() + 0.02
@@ -26,10 +27,10 @@ print("times", json.dumps([started_at, time.time()]))
 """
 
 
-def _train(steps: int, wrapped: bool, place: str) -> tuple[float, float, float, float]:
+def _train(steps: int, cores: list[int], wrapped: bool, place: str) -> tuple[float, float, float, float]:
     """Return the seconds until the trainer starts, those of its steps, and the process's CPU and MiB."""
     with tempfile.TemporaryDirectory() as folder:
-        log, script = Path(folder, "log"), _TRAINER % steps
+        log, script = Path(folder, "log"), _TRAINER % (cores, steps)
         if wrapped:
             usage = under_runner(script, place, log)
         else:
@@ -39,35 +40,45 @@ def _train(steps: int, wrapped: bool, place: str) -> tuple[float, float, float, 
     return started_at - usage.began_at, ended_at - started_at, usage.cpu, usage.mib
 
 
-def main() -> None:
-    steps, rounds = sized(250, 100), range(sized(5, 1))
+def _column(runner_cores: list[int], trainer_cores: list[int]) -> list[object]:
+    steps, rounds = sized(250, 100), range(sized(9, 2))
+    os.sched_setaffinity(0, runner_cores)
     with s3_stub():
         runs = [
-            [_train(steps, wrapped, f"s3://models/{each}") for wrapped in (False, True)] for each in rounds
+            [_train(steps, trainer_cores, wrapped, f"s3://models/{each}") for wrapped in (False, True)]
+            for each in rounds
         ]
-        idle_cpu = median(_train(0, True, f"s3://models/idle-{each}")[2] for each in rounds)
+        idle_cpu = median(_train(0, trainer_cores, True, f"s3://models/idle-{each}")[2] for each in rounds)
     bare, wrapped = (
         [median(column) for column in zip(*side, strict=True)] for side in zip(*runs, strict=True)
     )
-    show(
-        ["Measure", "Bare", "Under the runner", "Added"],
-        [
-            ["Seconds to the trainer's first line", bare[0], wrapped[0], wrapped[0] - bare[0]],
-            [
-                "ms a step",
-                f"{1000 * bare[1] / steps:.2f}",
-                f"{1000 * wrapped[1] / steps:.2f}",
-                f"{wrapped[1] / bare[1] - 1:.2%}",
-            ],
-            [
-                "The runner's CPU during the steps",
-                "",
-                "",
-                f"{(wrapped[2] - idle_cpu) / wrapped[1]:.1%} of a core",
-            ],
-            ["The runner's MiB", "", "", wrapped[3]],
-        ],
-    )
+    low, middle, high = quantiles(under[1] / alone[1] - 1 for alone, under in runs)
+    return [
+        wrapped[0] - bare[0],
+        f"{middle:.2%}",
+        f"{low:.2%} to {high:.2%}",
+        f"{(wrapped[2] - idle_cpu) / wrapped[1]:.1%}",
+        wrapped[3],
+    ]
+
+
+def main() -> None:
+    # The cost to a step depends on whether the kernel wakes the runner on the trainer's core.
+    cores = sorted(os.sched_getaffinity(0))
+    placements = {
+        "Left to the kernel": (cores, cores),
+        "On separate cores": (cores[:1], cores[-1:]),
+        "On one core": (cores[:1], cores[:1]),
+    }
+    measures = [
+        "Seconds added at the start",
+        "Added to a step, median",
+        "Added to a step, middle half of the rounds",
+        "The runner's share of a core",
+        "The runner's MiB",
+    ]
+    columns = [_column(*placement) for placement in placements.values()]
+    show(["Measure", *placements], [list(row) for row in zip(measures, *columns, strict=True)])
 
 
 if __name__ == "__main__":
