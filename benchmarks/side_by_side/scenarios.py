@@ -11,6 +11,8 @@ GRACE = 45
 """Seconds for which a job may outlive its task before it counts as left running."""
 TIMEOUT = 90
 """The DAGs' `execution_timeout` and `dagrun_timeout`."""
+SETTLING = 10
+"""Airflow can fail a task that resumes sooner than this after deferring, which no real training does."""
 
 
 def marked(state, mode, start, together):
@@ -167,6 +169,7 @@ def _outcome(training):
     wait(lambda: len(training.starts()) >= len(training.launches()))
     if not training.live_jobs() and not training.was_told_to_finish:
         return _cut_short(training)
+    time.sleep(SETTLING)
     _end(training)
     launches, state = len(training.launches()), training.task.state()
     if not all(start["alone"] for start in training.starts()):
