@@ -139,7 +139,8 @@ class Supervision(Watcher[Record]):
             found=self.backend.find(record.identity) if attempt.unanswered else (),
             reports=read_reports(self.backend.store, record, attempt) if wants_reports else (),
             silent_since=self.logs.silent_since if record.spec.bare else None,
-            may_have_missed_a_stop=self._journal.uri is None and not self._has_seen_a_live_job,
+            may_have_missed_a_stop=self._journal.uri is None,
+            has_seen_a_live_job=self._has_seen_a_live_job,
         )
 
     def _submit(self, record: Record) -> None:

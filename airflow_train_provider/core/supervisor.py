@@ -35,7 +35,8 @@ class Observation:
     silent_since: float | None = None
     """When the log last grew, if it is known not to have grown since."""
     may_have_missed_a_stop: bool = False
-    """With no stored record, the reason for a stop dies with the watcher that made it."""
+    """With no stored record, only the watcher that made a stop knows its reason."""
+    has_seen_a_live_job: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,8 +137,8 @@ def sparing_the_retry(record: Record, seen: Observation) -> Record:
 
 
 def looked_at_again(record: Record) -> Record:
-    """Take up a run that was given up because it could not be watched."""
-    return reopened(record) if record.current and record.outcome else record
+    """Take up a run that was given up because it could not be watched. A stop that was due still is."""
+    return reopened(record).but(stop=record.stop) if record.current and record.outcome else record
 
 
 def _launch_next(record: Record, now: float) -> Decision:
@@ -265,7 +266,8 @@ def _conclude(
     ended_at = max(ends or [report.ended_at or report.updated_at for report in present], default=now)
     if ending.cause is Cause.STOPPED and seen.may_have_missed_a_stop:
         record = _apply_limits(record, seen, ended_at)
-        if not record.stop and _out_of_patience(record, attempt, ended_at):
+        # This one relaunches, so it must not undo a stop that a person made before our eyes.
+        if not (record.stop or seen.has_seen_a_live_job) and _out_of_patience(record, attempt, ended_at):
             ending = Ending(cause=Cause.NO_CAPACITY, detail=attempt.waiting_for)
     if record.stop and ending.cause in (Cause.STOPPED, Cause.LOST):
         ending = record.stop

@@ -167,6 +167,8 @@ class Watcher(ABC, Generic[_Record]):
     def _save(self, record: _Record) -> None: ...
 
     def _end(self, outcome: Ending) -> None:
+        if not is_open(self.record):
+            return  # Another watcher saw the true end.
         failed = self.record.but(outcome=outcome)
         try:
             self._save(failed)

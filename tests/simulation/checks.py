@@ -114,7 +114,9 @@ class Checks:
 
     def resumed(self, job, maker):
         self.history.tally["resume"] += 1
-        same = maker.launch.job.env == job.launch.job.env and self._may_build_on(maker, job.era)
+        # A launch that stalled can start after a clear's job, which rightly shares its folder.
+        first, second = (job, maker) if job.is_late and job.era < maker.era else (maker, job)
+        same = maker.launch.job.env == job.launch.job.env and self._may_build_on(first, second.era)
         same = same and maker.launch.job.hyperparameters == job.launch.job.hyperparameters
         require(same, GREEN, f"{job.id} resumed from {maker.id}, which ran another job or in another run")
 

@@ -47,6 +47,10 @@ def test_seeded_storms_break_no_guarantee():
         pytest.param(53449, id="a trigger with no record dies after it took the job out of its queue"),
         pytest.param(32811, id="a trigger with no record dies after it stopped the job at a limit"),
         pytest.param(43381, id="a mark comes just after a stop that found no job"),
+        pytest.param(165924, id="with no record, one trigger sees the end of a job that another stopped"),
+        pytest.param(112164, id="access is denied for good while a job stops at its limit"),
+        pytest.param(123438, id="a trigger gives up on a job whose success another task has recorded"),
+        pytest.param(104135, id="a launch that stalled leaves its queue after a clear has finished the run"),
     ],
 )
 def test_a_rare_storm_breaks_no_guarantee(seed):
