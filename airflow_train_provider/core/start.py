@@ -121,7 +121,7 @@ def take_over(
         return
     run.around.say("Adopting the run that an earlier try launched.")
     run.update(supervisor.looked_at_again)
-    while run.advance(may_launch=False) is Step.WAIT and (run.trouble or _is_ending(run.record)):
+    while run.advance(may_launch=False) is Step.WAIT and (run.trouble or _is_ending(run)):
         run.around.sleep(run.backend.traits.poll_interval)
 
     def settle(record: Record) -> Record:
@@ -134,9 +134,10 @@ def take_over(
     run.update(settle)
 
 
-def _is_ending(record: Record) -> bool:
-    given_up = record.current and record.current.given_up
-    return bool(record.stop or (given_up and given_up.cause is Cause.UNOBSERVABLE))
+def _is_ending(run: Supervision) -> bool:
+    given_up = run.record.current and run.record.current.given_up
+    was_abandoned = given_up and given_up.cause is Cause.UNOBSERVABLE
+    return bool(run.record.stop or was_abandoned or run.logs.awaits_end(run.around.now()))
 
 
 def stopped(earlier: Record, journal: Journal, around: Surroundings) -> Record:

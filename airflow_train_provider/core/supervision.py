@@ -97,9 +97,8 @@ class Supervision(Watcher[Record]):
         if self.logs.awaits_end(now):
             return Step.WAIT
         decision = supervisor.decide(before, seen, now, self.backend.traits)
-        is_waiting = any(each.phase in (Phase.QUEUED, Phase.STARTING) for each in seen.statuses.values())
-        if is_waiting and decision.stop and decision.record != before and statuses is not None:
-            return None  # It may have started since someone else looked.
+        if decision.stop and decision.record != before and statuses is not None and self._has_moved_on(seen):
+            return None
         try:
             if decision.submit:
                 if not may_launch:
@@ -119,6 +118,11 @@ class Supervision(Watcher[Record]):
             self.logs.recall(before.current.job_ids[0])
         is_settled = self.record == before or supervisor.runs_steadily(self.record, seen.statuses, now)
         return Step.WAIT if is_settled else None
+
+    def _has_moved_on(self, seen: supervisor.Observation) -> bool:
+        """Whether a job has started or ended since someone else looked."""
+        fresh = self.backend.describe(supervisor.watched_ids(self.record))
+        return any(status.phase is not seen.statuses[job_id].phase for job_id, status in fresh.items())
 
     def _observe(self, statuses: Mapping[str, Status] | None, now: float) -> supervisor.Observation:
         record, attempt = self.record, self.record.current

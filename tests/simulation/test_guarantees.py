@@ -51,6 +51,8 @@ def test_seeded_storms_break_no_guarantee():
         pytest.param(112164, id="access is denied for good while a job stops at its limit"),
         pytest.param(123438, id="a trigger gives up on a job whose success another task has recorded"),
         pytest.param(104135, id="a launch that stalled leaves its queue after a clear has finished the run"),
+        pytest.param(202429, id="a trigger that stalled takes a preempted job for a silent one"),
+        pytest.param(223229, id="a retry with no record cannot read the log of the job that it replaces"),
     ],
 )
 def test_a_rare_storm_breaks_no_guarantee(seed):
