@@ -105,8 +105,14 @@ class Training:
 
     def wait_until_the_worker_has_gone(self):
         """The scheduler would take its exit for that of a task that is made again under the same id."""
-        scheduler_log = self._live.stack.scheduler.log
-        wait(lambda: re.search(f"Received executor event .*{self.run_id}", scheduler_log.read_text()))
+
+        def every_exit_is_seen():
+            # A task that deferred and resumed has had two workers.
+            log = self._live.stack.scheduler.log.read_text()
+            exits = re.findall(f"Received executor event .*{self.run_id}", log)
+            return len(exits) >= max(1, len(re.findall(f"Trying to enqueue tasks: .*{self.run_id}", log)))
+
+        wait(every_exit_is_seen)
 
     def wait_for_checkpoint(self):
         wait(lambda: "Stored checkpoint" in self.log())
