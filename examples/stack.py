@@ -22,6 +22,8 @@ from urllib.parse import urlsplit
 import psutil
 import requests
 
+from airflow_train_provider.testing.ports import free_port
+
 from .rest import Api
 
 STARTUP_TIMEOUT = 600
@@ -215,11 +217,6 @@ def postgresql():
             yield f"postgresql+psycopg2://airflow:{password}@127.0.0.1:{port}/postgres"
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _send(processes, number):

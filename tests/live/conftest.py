@@ -19,12 +19,14 @@ _OUTCOME = pytest.StashKey()
 
 @pytest.fixture(scope="package")
 def live(tmp_path_factory, aws_server, google_server):
-    deployment = Deployment(tmp_path_factory.mktemp("airflow"), aws_server, google_server)
-    with deployment.stack:
-        deployment.api.wait_for_dag("deferred")
-        yield deployment
-    aws_server.reset()
-    google_server.reset()
+    try:
+        deployment = Deployment(tmp_path_factory.mktemp("airflow"), aws_server, google_server)
+        with deployment.stack:
+            deployment.api.wait_for_dag("deferred")
+            yield deployment
+    finally:
+        aws_server.reset()
+        google_server.reset()
     assert not deployment.refusals.exists(), deployment.refusals.read_text()
 
 

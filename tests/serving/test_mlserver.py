@@ -3,15 +3,15 @@
 import json
 import os
 import signal
-import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
 import requests
 
 from airflow_train_provider import HttpRequest, HttpServer
 from airflow_train_provider.hooks.compat import AirflowException
+from airflow_train_provider.testing.ports import free_port
 from examples.playground import ROOT
 from tests.support.waiting import until
 
@@ -35,10 +35,7 @@ def mlserver(tmp_path, connect):
     assert (BIN / "mlserver").exists(), "Install it: `make test-live`."
     repository = tmp_path / "repository"
     repository.mkdir()
-    with ExitStack() as stack:
-        http, grpc = (
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in "12"
-        )
+    http, grpc = free_port(), free_port()
     settings = {"host": "127.0.0.1", "http_port": http, "grpc_port": grpc, "metrics_endpoint": None}
     (repository / "settings.json").write_text(json.dumps({**settings, "parallel_workers": 0, "debug": False}))
     url = f"http://127.0.0.1:{http}"

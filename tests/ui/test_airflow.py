@@ -14,9 +14,9 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from airflow_train_provider.testing.ports import free_port
 from examples.playground import ROOT
 from examples.rest import Api, Run
-from examples.stack import free_port
 from tests.support.waiting import until
 
 from .browser import chromium, log_in, new_page

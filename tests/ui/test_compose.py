@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 import requests
 
+from airflow_train_provider.testing.ports import free_port
 from examples.playground import ROOT
 from examples.rest import Api
-from examples.stack import free_port, postgresql
+from examples.stack import postgresql
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1200)]

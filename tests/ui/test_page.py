@@ -7,8 +7,8 @@ import uvicorn
 from playwright.sync_api import expect
 
 from airflow_train_provider.core.status import Cause, Ending
+from airflow_train_provider.testing.ports import free_port
 from airflow_train_provider.ui import routes
-from examples.stack import free_port
 from tests.support.waiting import until
 
 from .browser import chromium, new_page

@@ -13,8 +13,9 @@ import requests
 from airflow_train_provider.testing.google.api import PROJECT_NUMBER, ApiError, Json, timestamp
 from airflow_train_provider.testing.google.vertex.machines import host_programs
 from airflow_train_provider.testing.google.vertex.models import stored_files
-from airflow_train_provider.testing.google.vertex.replicas import expand, free_ports, with_user_variables
+from airflow_train_provider.testing.google.vertex.replicas import expand, with_user_variables
 from airflow_train_provider.testing.google.world import World
+from airflow_train_provider.testing.ports import free_port
 from airflow_train_provider.testing.processes import Container, StartError
 
 _PREDICTION_TIMEOUT = 60
@@ -78,7 +79,7 @@ class Deployment:
         if not world.settings.run_processes:
             self._healthy.set()
             return
-        [self._port] = free_ports(1)
+        self._port = free_port()
         variables = {
             **world.container_environment(self.id, self.document.get("serviceAccount")),
             "AIP_MODE": "PREDICTION",

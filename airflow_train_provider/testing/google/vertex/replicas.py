@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
 import shutil
-import socket
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +15,7 @@ from airflow_train_provider.testing.google.api import PROJECT_NUMBER, ApiError, 
 from airflow_train_provider.testing.google.vertex.machines import host_programs
 from airflow_train_provider.testing.google.vertex.validation import image_of, replica_count, task_of
 from airflow_train_provider.testing.google.world import World
+from airflow_train_provider.testing.ports import free_port
 from airflow_train_provider.testing.processes import Container, Mount, StartError, can_mount
 
 _TENSORFLOW_ROLES = ("chief", "worker", "ps", "evaluator")
@@ -63,8 +62,8 @@ def start_replicas(world: World, workload: Workload, log: Callable[[str, str], N
     pools = workload.spec["workerPoolSpecs"]
     replicas = [Replica(n, index) for n, pool in enumerate(pools) for index in range(replica_count(pool))]
     if world.settings.run_processes:
-        for replica, port in zip(replicas, free_ports(len(replicas)), strict=True):
-            replica.port = port
+        for replica in replicas:
+            replica.port = free_port()
         for replica in replicas:
             _start(world, workload, replica, replicas, log)
     return replicas
@@ -145,12 +144,6 @@ def with_user_variables(variables: Mapping[str, str], container: Json) -> dict[s
 def expand(text: str, variables: Mapping[str, str]) -> str:
     """`$(NAME)` becomes its value if there is one, and `$$` becomes `$`."""
     return re.sub(r"\$\$|\$\(([^)]*)\)", lambda m: "$" if m[1] is None else variables.get(m[1], m[0]), text)
-
-
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def _unpack(world: World, uris: list[str]) -> str:
