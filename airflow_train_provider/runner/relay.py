@@ -77,7 +77,7 @@ class Relay:
     def finish(self) -> None:
         """Read what is left. A process out of our reach may hold the pipes open, so that has a limit."""
         self._give_up_at = time.monotonic() + 10
-        self._thread.join(30)
+        self._thread.join()
 
     def _run(self) -> None:
         is_late = False
