@@ -9,6 +9,7 @@ from airflow_train_provider import EcsTarget, LocalTarget, TrainingJob
 from airflow_train_provider.backends import connect
 from airflow_train_provider.core.fields import Verbatim
 from airflow_train_provider.hooks.compat import AirflowException, AirflowFailException
+from airflow_train_provider.operators.links import LINKS
 from tests.support.trainers import job, live_jobs
 
 RESULT_KEYS = {
@@ -38,6 +39,12 @@ def test_trains_and_hands_on_the_checkpoint(train, target, deferrable):
     assert task.log.count("starting after step 0 with text a b; $(c)") == 1
     assert task.xcoms["run"] == result["run"]
     assert task.deferrals <= deferrable
+
+
+def test_each_link_has_an_xcom_so_that_airflow_logs_no_error_for_it(train, local_target):
+    task = train(job(), local_target)
+    task.start()
+    assert [task.xcoms[link.xcom_key] for link in LINKS] == ["", "", "", ""]
 
 
 @pytest.mark.parametrize("deferrable", [True, False])
