@@ -70,14 +70,15 @@ class Hold:
         with self._closer:
             if not self._was_closed or len(self._files) != len(self.entry.files):
                 return None
+            if self.entry.is_file and not (self.entry.size or self.entry.position):
+                return None  # The next save empties the file before it shows as open.
             quiet = _CLOCK_TICK if self.entry.is_file else _FOLDER_QUIET
             time.sleep(max(0, self.held_at + quiet - time.monotonic()))
             if not (self.entry.is_file or is_unchanged(self.entry)):
                 return None
             snapshot = self._copy_files(staging)
             same_content = all(
-                layouts.stamp_of(os.fstat(file.fileno())) == self.entry.files[name]
-                for name, file in self._files.items()
+                _settled_stamp(file) == self.entry.files[name] for name, file in self._files.items()
             )
             if same_content and (not self._lost_files or is_unchanged(self.entry)):
                 return snapshot
@@ -97,6 +98,13 @@ class Hold:
             snapshot.discard()
             return Snapshot(self.entry, self.progress)
         return snapshot
+
+
+def _settled_stamp(file: BinaryIO) -> layouts.Stamp:
+    """A large file is empty, with its old time, until truncating it ends. This seek waits for that."""
+    with contextlib.suppress(OSError):
+        file.seek(0, os.SEEK_DATA)
+    return layouts.stamp_of(os.fstat(file.fileno()))
 
 
 def has_room(entry: Entry, staging: str) -> bool:

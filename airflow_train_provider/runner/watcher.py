@@ -211,8 +211,8 @@ class Watcher:
             self._take(snapshot, by_step=False)
         else:
             console.say(
-                f"Skipped the checkpoint {hold.entry.name!r}: it was open or changed while being copied. "
-                "Declare it after closing its files, and give each checkpoint a new name."
+                f"Skipped the checkpoint {hold.entry.name!r}: it was empty, open or changed while being "
+                "copied. Declare it after closing its files, and give each checkpoint a new name."
             )
 
     def _scan(self, entries: list[Entry]) -> None:

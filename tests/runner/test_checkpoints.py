@@ -108,6 +108,35 @@ def test_a_file_that_is_rewritten_right_after_its_declaration_is_never_torn(job)
     assert job.manifests[-1]["step"] == 19
 
 
+@pytest.mark.parametrize("path", ["model.pt", "last/model.pt"])
+def test_a_large_file_that_is_being_truncated_is_not_stored_empty(job, path):
+    # Opening it again takes long. Meanwhile it has no size, its old time, and no writer in /proc.
+    job.run(f"""
+        import threading
+        tell(checkpoint="absent")  # So that nothing is guessed.
+        for size in (1, 400 << 20):
+            save({path!r}, "x" * size)
+        def late_line():
+            while (folder / {path!r}).stat().st_size > len("final"):
+                time.sleep(0.001)
+            tell(checkpoint={path.partition("/")[0]!r})
+        threading.Thread(target=late_line).start()
+        save({path!r}, "final")
+    """)
+    assert {file["size"] for manifest in job.manifests for file in manifest["files"]} == {len("final")}
+
+
+def test_an_empty_file_is_no_checkpoint_but_may_be_part_of_one(job):
+    node = job.start("""
+        save("model.pt", ""); tell(checkpoint="model.pt")
+        save("last/weights"); save("last/_SUCCESS", ""); tell(checkpoint="last")
+        hang()
+    """)
+    node.sees("hanging").interrupt()
+    assert job.names == ["last"]
+    assert "Skipped the checkpoint 'model.pt': it was empty" in node.log
+
+
 def test_a_line_that_arrives_late_does_not_label_the_next_save(job):
     job.run("""
         save("model.pt", "1"); save("model.pt", "2")
