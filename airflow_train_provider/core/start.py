@@ -21,7 +21,9 @@ from .watcher import Step, Surroundings, Watched, is_open
 
 # Changing only these leaves the training itself as it was, so a cleared task still resumes.
 _LIMITS = {"max_wait", "max_runtime", "max_silence", "max_cost", "max_preemptions", "spot"}
+# Records store these words, and `was_cleared` looks for them.
 CLEARED = Ending(cause=Cause.STOPPED, detail="The task was cleared.")
+TASK_ENDED = Ending(cause=Cause.STOPPED, detail="Its Airflow task has ended.")
 _Record = TypeVar("_Record", bound=Watched)
 
 
@@ -65,7 +67,7 @@ def start(
     while True:
         if earlier := journal.load():
             refuse_if_superseded(owner, earlier)
-            if is_same_run(owner, earlier.owner):
+            if is_same_run(owner, earlier.owner) and not was_cleared(earlier, before=owner):
                 run = Supervision(around.connect(earlier.target), journal, earlier, around)
                 break
             try:
@@ -110,6 +112,18 @@ def is_same_run(owner: Try, earlier: Try | None, *, or_cleared: bool = False) ->
     is_retry = owner.retries(earlier) and owner.run_started_at == earlier.run_started_at
     is_clear = owner.number > earlier.number and owner.max_tries > earlier.max_tries
     return owner.id == earlier.id or is_retry or (or_cleared and is_clear)
+
+
+def was_cleared(record: Watched, *, before: Try) -> bool:
+    """Whether an earlier try stopped the run as no retry would follow it, so that `before` is no retry.
+
+    Airflow numbers the try after a clear like a retry if the cleared worker exits with an error.
+    """
+    watcher = record.watcher
+    if watcher is None or watcher.id == before.id:
+        return False
+    # A last try stops its job without asking Airflow why it is ending.
+    return record.stop == CLEARED or (record.stop == TASK_ENDED and watcher.number > watcher.max_tries)
 
 
 def take_over(

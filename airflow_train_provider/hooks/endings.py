@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.errors import SupersededError
 from ..core.fate import Fate
-from ..core.status import Cause, Ending
+from ..core.start import CLEARED, TASK_ENDED
 from ..core.watcher import Watcher, is_open
 from .tasks import fate_of
 
@@ -31,7 +31,6 @@ def stop_with_task(
         # A cleared sensor goes back to watching the same job.
         if fate is Fate.WANTED or (fate is Fate.CLEARED and watcher != run.record.owner):
             return False
-        detail = "The task was cleared." if fate is Fate.CLEARED else "Its Airflow task has ended."
-        run.request_stop(Ending(cause=Cause.STOPPED, detail=detail), if_watched_by=try_id)
+        run.request_stop(CLEARED if fate is Fate.CLEARED else TASK_ENDED, if_watched_by=try_id)
         return True
     return False

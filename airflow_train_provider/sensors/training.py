@@ -47,7 +47,7 @@ class TrainingSensor(WatchingOperator, AnnouncingOperator, BaseSensorOperator):
         from ..core.handle import Handle
         from ..core.patience import patiently
         from ..core.record import Record
-        from ..core.start import take_over
+        from ..core.start import take_over, was_cleared
 
         me, now = watch.this_try, watch.around.now()
         watch.attach(Handle.parse(self.run) if self.target is None else self._foreign_handle(watch))
@@ -62,7 +62,10 @@ class TrainingSensor(WatchingOperator, AnnouncingOperator, BaseSensorOperator):
             return record.but(watcher=me if record.owner else None, deadline=deadline)
 
         again = is_new_try and earlier is not None and earlier.task == me.task
-        cleared = again and earlier is not None and not me.retries(earlier)
+        is_retry = (
+            earlier is not None and me.retries(earlier) and not was_cleared(watch.run.record, before=me)
+        )
+        cleared = again and not is_retry
         patiently(lambda: take_over(watch.run, claim, retry=again, cleared=cleared), watch.around)
         watch.hold(watch.run)
 

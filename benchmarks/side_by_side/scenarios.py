@@ -166,6 +166,8 @@ def _outcome_of_the_next_try(training):
 
 def _outcome(training):
     """Let whatever runs finish, and count."""
+    # A try may relay its old job's last lines before it launches the next.
+    wait(lambda: training.live_jobs() or training.was_told_to_finish or training.task.state() in FINISHED)
     wait(lambda: len(training.starts()) >= len(training.launches()))
     if not training.live_jobs() and not training.was_told_to_finish:
         return _cut_short(training)

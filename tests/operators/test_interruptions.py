@@ -7,6 +7,8 @@ import threading
 import pytest
 
 from airflow_train_provider.hooks.compat import AirflowException, TaskDeferred
+from airflow_train_provider.sensors import TrainingSensor
+from tests.support.airflow import Task
 from tests.support.trainers import job, live_jobs, until_checkpoint
 from tests.support.waiting import until
 
@@ -23,6 +25,22 @@ def hanging(train):
         return task, deferral
 
     return start
+
+
+def run_until_sigterm(task):
+    """Run a blocking task, and signal it once its job has a checkpoint."""
+    main = threading.get_ident()
+
+    def terminate():
+        until_checkpoint(until(lambda: task.xcoms.get("run")))
+        signal.pthread_kill(main, signal.SIGTERM)
+
+    before = signal.signal(signal.SIGTERM, lambda *_: task.working.on_kill())
+    threading.Thread(target=terminate).start()
+    try:
+        task.run()
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @pytest.mark.parametrize("state", ["failed", "success", "skipped", "gone", None])
@@ -99,22 +117,27 @@ def test_a_watcher_on_another_host_says_so(hanging, local_target, monkeypatch, t
 def test_sigterm_always_fails_a_blocking_task(train, local_target, state, retries, stopped):
     task = train(job(then="hang"), local_target, deferrable=False, retries=retries)
     task.state = state
-    main = threading.get_ident()
-
-    def terminate():
-        until_checkpoint(until(lambda: task.xcoms.get("run")))
-        signal.pthread_kill(main, signal.SIGTERM)
-
-    before = signal.signal(signal.SIGTERM, lambda *_: task.working.on_kill())
-    threading.Thread(target=terminate).start()
-    try:
-        with pytest.raises(
-            AirflowException, match="was told to stop" if stopped else "left for the next try"
-        ):
-            task.run()
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    with pytest.raises(AirflowException, match="was told to stop" if stopped else "left for the next try"):
+        run_until_sigterm(task)
     assert until(lambda: len(live_jobs(local_target)) == (not stopped))
+
+
+@pytest.mark.parametrize(("watched_by_a_sensor", "retries"), [(False, 0), (False, 1), (True, 0)])
+def test_a_clear_that_airflow_numbers_as_a_retry_resumes(train, local_target, retries, watched_by_a_sensor):
+    """Airflow leaves `max_tries` as it was when the cleared try's worker exits with an error."""
+    hanging_once, settings = job(then="hang"), {"deferrable": False, "retries": retries}
+    if watched_by_a_sensor:
+        run = train(hanging_once, local_target, wait_for_completion=False).run()["run"]
+        task = Task(TrainingSensor(task_id="wait", run=run, poke_interval=0.05, **settings))
+    else:
+        task = train(hanging_once, local_target, **settings)
+    task.state = "restarting"
+    with pytest.raises(AirflowException, match="SIGTERM"):
+        run_until_sigterm(task)
+
+    task.retry().run()
+    assert any("starting after step 2" in line for line in task.log)
+    assert live_jobs(local_target) == []
 
 
 def test_one_triggerer_keeps_local_targets_apart(train, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from airflow_train_provider import Choice, Int
 from airflow_train_provider.core.errors import InputError, RecordError, SupersededError
+from airflow_train_provider.core.start import CLEARED
 from airflow_train_provider.core.stopping import stop_and_see_end
 from airflow_train_provider.core.supervision import Supervision
 from airflow_train_provider.core.sweep.failure import SearchFailedError
@@ -176,6 +177,14 @@ def test_a_clear_keeps_finished_trials_and_resumes_the_others(lab):
     assert [job.lines for job in lab.jobs] == [3, 3, 1, 1, 2, 2, 3, 3]
     with pytest.raises(SupersededError):
         old.advance()
+
+
+def test_a_clear_that_airflow_numbers_as_a_retry_goes_on(lab):
+    midway(lab).request_stop(CLEARED)
+    lab.retry()
+
+    assert states(lab.run()) == ["succeeded"] * 6
+    assert [job.lines for job in lab.jobs] == [3, 3, 1, 1, 2, 2, 3, 3]
 
 
 @pytest.mark.parametrize("change", ["job", "search", "study deleted", "succeeded"])

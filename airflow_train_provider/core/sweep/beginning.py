@@ -9,7 +9,16 @@ from ..errors import ConflictError, SupersededError
 from ..handle import Handle
 from ..journal import Journal
 from ..record import Try
-from ..start import CLEARED, Claim, is_same_run, refuse_if_superseded, start, stopped, training_of
+from ..start import (
+    CLEARED,
+    Claim,
+    is_same_run,
+    refuse_if_superseded,
+    start,
+    stopped,
+    training_of,
+    was_cleared,
+)
 from ..watcher import Step, Surroundings, is_open
 from . import rules
 from .driver import Sweep
@@ -53,7 +62,7 @@ def begin(
     while True:
         if earlier := file.load():
             refuse_if_superseded(owner, earlier)
-            if is_same_run(owner, earlier.owner):
+            if is_same_run(owner, earlier.owner) and not was_cleared(earlier, before=owner):
                 return _adopted(Sweep(around.connect(earlier.target), file, earlier, around), claim, again)
         try:
             ended = earlier and _stopped(earlier, file, around)
